@@ -1,0 +1,27 @@
+# SPDX-License-Identifier: MIT
+
+# LIB_CORE is the library less its CUDA seam, which tests replace.
+LIB_CORE := $(patsubst %.c,$(B)/obj/%.o,$(filter-out lib/cuda%,$(wildcard lib/*.c)))
+LIB_SEAM := $(patsubst %.c,$(B)/obj/%.o,$(if $(CUDA_HOME), \
+	$(filter-out lib/cuda_absent.c,$(wildcard lib/cuda*.c)),lib/cuda_absent.c))
+LIB_A := $(B)/libgpushare.a
+LIB_LIBS := $(CUDA_LIBS) -ldl
+SONAME := libgpushare.so.0
+
+$(LIB_CORE) $(LIB_SEAM): ALL_CFLAGS += -fPIC -fno-semantic-interposition
+$(LIB_SEAM): ALL_CFLAGS += $(CUDA_CFLAGS)
+
+$(LIB_A): $(LIB_CORE) $(LIB_SEAM)
+	rm -f $@
+	$(AR) rcs $@ $^
+
+# nodelete: fork handlers and threads outlive a dlclose().
+$(B)/libgpushare.so.$(VERSION): $(LIB_CORE) $(LIB_SEAM) lib/libgpushare.map
+	$(CC) $(ALL_LDFLAGS) -shared -Wl,-soname,$(SONAME) -Wl,-z,nodelete -Wl,-Bsymbolic-functions \
+		-Wl,--version-script=lib/libgpushare.map -o $@ $(filter %.o,$^) $(LIB_LIBS)
+
+$(B)/libgpushare.so: $(B)/libgpushare.so.$(VERSION)
+	ln -sf $(<F) $(B)/$(SONAME)
+	ln -sf $(SONAME) $@
+
+all: $(B)/libgpushare.so
