@@ -1,0 +1,495 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * libgpushare: one pinned region of RAM, shared by many processes and reached by GPU DMA.
+ *
+ * Errors	A call returns 0 (or a count) on success and a negative errno on failure;
+ *		gpushare_last_error() then gives the cause and the remedy.
+ * Handles	Each is freed by its _close call, in any order: a pool stays open until all that
+ *		came from it is closed. Closing NULL does nothing.
+ * Threads	Any call may run in any thread at any time, except that a handle must not be in
+ *		use while it is being closed.
+ * fork()	The child keeps pools, objects and channels and holds them in its own right. It
+ *		does not inherit loans, messages, roles, pins, tickets, bookings or GPU memory.
+ * Timeouts	Nanoseconds. 0 tries once (-EAGAIN); GPUSHARE_FOREVER waits without limit; others
+ *		end in -ETIMEDOUT. A signal handler ends a wait with -EINTR.
+ * Options	Zero-initialise the struct, or pass NULL for the defaults.
+ * Streams	A cudaStream_t or CUstream, passed as void *. NULL is CUDA's default stream.
+ */
+#ifndef GPUSHARE_H
+#define GPUSHARE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define GPUSHARE_VERSION "0.1.0"
+
+#define GPUSHARE_NAME_MAX 255
+#define GPUSHARE_DIMS_MAX 16
+#define GPUSHARE_CLIENTS_MAX 4096
+#define GPUSHARE_OBJECTS_MAX 2000000
+#define GPUSHARE_HOLDS_MAX 8000000
+#define GPUSHARE_SLOTS_MAX 65536
+#define GPUSHARE_MEMBERS_MAX 512 /* producers plus consumers of one channel */
+#define GPUSHARE_META_SIZE 32
+
+#define GPUSHARE_FOREVER ((int64_t)-1)
+/* In place of a stream: no GPU work touches the memory, so nothing is waited for. */
+#define GPUSHARE_NO_STREAM ((void *)-1)
+
+struct gpushare_pool;
+struct gpushare_object;
+struct gpushare_channel;
+struct gpushare_booking;
+
+/* ---- Text ---- */
+
+const char *gpushare_version(void);
+
+/* The calling thread's last failure, with control characters escaped. */
+const char *gpushare_last_error(void);
+
+/* Reads "4096", "512M", "2 GiB" or "1.5g". Every unit is a power of 1024. */
+int gpushare_size_parse(const char *text, uint64_t *bytes);
+
+#define GPUSHARE_SIZE_TEXT 16
+/* Writes "1.5 GiB" to @text and returns it. */
+char *gpushare_size_format(uint64_t bytes, char text[GPUSHARE_SIZE_TEXT]);
+
+enum gpushare_dtype {
+	GPUSHARE_BYTES, /* no dtype and no shape */
+	GPUSHARE_BOOL,
+	GPUSHARE_INT8,
+	GPUSHARE_INT16,
+	GPUSHARE_INT32,
+	GPUSHARE_INT64,
+	GPUSHARE_UINT8,
+	GPUSHARE_UINT16,
+	GPUSHARE_UINT32,
+	GPUSHARE_UINT64,
+	GPUSHARE_FLOAT16,
+	GPUSHARE_BFLOAT16,
+	GPUSHARE_FLOAT32,
+	GPUSHARE_FLOAT64,
+	GPUSHARE_COMPLEX64,
+	GPUSHARE_COMPLEX128,
+	GPUSHARE_FLOAT8_E4M3FN,
+	GPUSHARE_FLOAT8_E5M2,
+};
+
+/* Names are NumPy's: "float32". An unknown dtype has a NULL name and a size of 0. */
+int gpushare_dtype_parse(const char *name, enum gpushare_dtype *dtype);
+const char *gpushare_dtype_name(enum gpushare_dtype dtype);
+size_t gpushare_dtype_size(enum gpushare_dtype dtype);
+
+/* ---- Pools ---- */
+
+enum gpushare_backing {
+	GPUSHARE_BACKING_DEVICE,
+	GPUSHARE_BACKING_SHARED,
+	GPUSHARE_BACKING_PRIVATE,
+};
+
+struct gpushare_pool_options {
+	uint64_t size; /* capacity of a pool that this call makes; 0 is the machine's RAM */
+	uint32_t flags; /* GPUSHARE_EXISTING */
+	uint32_t reserved[5];
+};
+
+/* Flags. Each call says which it takes and refuses the others. */
+#define GPUSHARE_EXISTING (1U << 0) /* -ENOENT rather than make a missing pool */
+#define GPUSHARE_READ_ONLY (1U << 1)
+#define GPUSHARE_TEMPORARY (1U << 2) /* goes with its last holder, though it has a name */
+#define GPUSHARE_REPLACE (1U << 3) /* publishing takes over the name, in one step */
+#define GPUSHARE_OPEN_OR_CREATE (1U << 4)
+#define GPUSHARE_ADOPT (1U << 5) /* take the bytes at .offset as they are */
+#define GPUSHARE_ON_GPU (1U << 6) /* in the memory of CUDA device .device */
+#define GPUSHARE_FORCE (1U << 7)
+#define GPUSHARE_EXCLUSIVE (1U << 8)
+
+/* $GPUSHARE_POOL, else /dev/gpushare if it exists, else the user's shared pool. */
+int gpushare_pool_default_path(char *path, size_t size);
+
+/* @path is a gpushare device or a file on a tmpfs, made if missing; NULL is the default pool. */
+int gpushare_pool_open(const char *path, const struct gpushare_pool_options *options,
+		       struct gpushare_pool **pool);
+/* A pool with no path, which lasts until its last client goes. */
+int gpushare_pool_open_private(const struct gpushare_pool_options *options,
+			       struct gpushare_pool **pool);
+/* Opens the pool that another process's gpushare_pool_fd() refers to. @fd stays the caller's. */
+int gpushare_pool_open_fd(int fd, struct gpushare_pool **pool);
+/* Close-on-exec and owned by the pool. */
+int gpushare_pool_fd(const struct gpushare_pool *pool);
+void gpushare_pool_close(struct gpushare_pool *pool);
+
+/*
+ * Deletes a shared pool, or empties a device's, even if it is damaged or of another version.
+ * -EBUSY while it has clients; with GPUSHARE_FORCE a shared pool is unlinked all the same, and its
+ * clients keep its memory until they close it.
+ */
+int gpushare_pool_destroy(const char *path, uint32_t flags);
+
+struct gpushare_pool_info {
+	const char *path; /* owned by the pool; NULL if it was not opened by path */
+	uint64_t id; /* random, fixed for the pool's life */
+	uint64_t size;
+	uint64_t used; /* by objects, each rounded up to its unit of allocation */
+	uint64_t available; /* to new objects: also bounded by the tmpfs and by free RAM */
+	uint64_t largest_free;
+	uint64_t page_size; /* the largest that this backing maps */
+	uint64_t phys_addr; /* 0 unless a device, opened with CAP_SYS_ADMIN */
+	uint64_t objects;
+	uint32_t clients; /* the caller included */
+	uint32_t backing; /* enum gpushare_backing */
+	uint32_t format; /* version of the control file */
+	int32_t node; /* NUMA node, or -1 for no particular one */
+	uint64_t reserved[4];
+};
+
+int gpushare_pool_get_info(struct gpushare_pool *pool, struct gpushare_pool_info *info);
+/* The id alone, at no cost. */
+uint64_t gpushare_pool_id(const struct gpushare_pool *pool);
+
+enum gpushare_kind {
+	GPUSHARE_KIND_OBJECT = 1,
+	GPUSHARE_KIND_CHANNEL,
+	GPUSHARE_KIND_BOOKING,
+};
+
+/* Names one object in one pool for as long as it lives, whatever becomes of its name. */
+struct gpushare_ref {
+	uint64_t serial;
+	uint32_t index;
+	uint32_t ticket; /* 0 if it carries none */
+	uint64_t ticket_serial;
+};
+
+/* States that an object's flags report, beside TEMPORARY, ADOPT, ON_GPU, READ_ONLY and EXCLUSIVE */
+#define GPUSHARE_UNPUBLISHED (1U << 16) /* for a booking: still waiting */
+#define GPUSHARE_REMOVED (1U << 17) /* its name is free, but it is still held */
+
+struct gpushare_object_info {
+	char name[GPUSHARE_NAME_MAX + 1]; /* empty if unnamed */
+	struct gpushare_ref ref;
+	uint64_t size;
+	uint64_t offset; /* in the data region */
+	uint32_t kind; /* enum gpushare_kind */
+	uint32_t flags;
+	uint32_t dtype; /* enum gpushare_dtype */
+	uint32_t ndim;
+	uint64_t shape[GPUSHARE_DIMS_MAX];
+	uint8_t gpu_uuid[16]; /* of GPU memory or a booking; else zeros */
+	uint64_t reserved[4];
+};
+
+struct gpushare_holder {
+	uint32_t client;
+	int32_t pid; /* for display only: as the holder sees it, in its own PID namespace */
+	char command[16];
+	uint32_t pinned;
+	uint32_t reserved;
+};
+
+/*
+ * Calls @visit for each object, channel and booking, with no lock held. Those made or freed
+ * meanwhile may be missed. A nonzero result of @visit ends the listing and is returned.
+ */
+int gpushare_pool_list(struct gpushare_pool *pool,
+		       int (*visit)(const struct gpushare_object_info *info,
+				    const struct gpushare_holder *holders, size_t holder_count,
+				    void *context),
+		       void *context);
+
+/* Frees the name now and the memory once unheld. A channel is ended too. */
+int gpushare_pool_remove(struct gpushare_pool *pool, const char *name);
+
+/* Runs recovery and audits the pool: 0, or -EUCLEAN after a @report (if not NULL) of each fault. */
+int gpushare_pool_check(struct gpushare_pool *pool,
+			void (*report)(const char *fault, void *context), void *context);
+
+/* ---- Objects ---- */
+
+struct gpushare_object_options {
+	/* TEMPORARY, REPLACE, OPEN_OR_CREATE, ADOPT, ON_GPU */
+	uint32_t flags;
+	int32_t device;
+	uint32_t dtype; /* enum gpushare_dtype; with one, the size must be 0 or match the shape */
+	uint32_t ndim;
+	const uint64_t *shape;
+	uint64_t offset; /* GPUSHARE_ADOPT: a multiple of 2 MiB, on a device */
+	int64_t timeout; /* GPUSHARE_OPEN_OR_CREATE: how long to wait for a rival creator */
+	uint64_t reserved[4];
+};
+
+/*
+ * Makes an object of zeros, which others can open by name once it is published. A name is UTF-8
+ * with no control characters; NULL makes an unnamed object, which goes with its last holder.
+ *
+ * With GPUSHARE_OPEN_OR_CREATE exactly one of any number of racing callers makes the object, and
+ * gpushare_object_is_published() is 0 for that one. The others get it once it is published, or
+ * -EEXIST if its size, dtype, shape or place differs. If the creator dies first, one takes over.
+ */
+int gpushare_object_create(struct gpushare_pool *pool, const char *name, uint64_t size,
+			   const struct gpushare_object_options *options,
+			   struct gpushare_object **object);
+int gpushare_object_publish(struct gpushare_object *object);
+int gpushare_object_is_published(const struct gpushare_object *object);
+
+/*
+ * Changes the size of an unpublished object of plain bytes, for input of unknown length. It keeps
+ * its bytes, but its address may change.
+ */
+int gpushare_object_resize(struct gpushare_object *object, uint64_t size);
+
+/* Waits up to @timeout for the name to appear; a timeout of 0 gives -ENOENT. Flags: READ_ONLY. */
+int gpushare_object_open(struct gpushare_pool *pool, const char *name, uint32_t flags,
+			 int64_t timeout, struct gpushare_object **object);
+
+/*
+ * A reference with a ticket: a hold that lasts until the reference is first opened or the caller's
+ * pool is closed, so the object may be closed while the reference is on its way.
+ */
+int gpushare_object_share(struct gpushare_object *object, struct gpushare_ref *ref);
+/* -ENOENT if the object is gone. Flags: READ_ONLY. */
+int gpushare_object_open_ref(struct gpushare_pool *pool, const struct gpushare_ref *ref,
+			     uint32_t flags, struct gpushare_object **object);
+
+/*
+ * The whole data region of a device as one object, with no pool and no allocator. NULL is
+ * /dev/gpushare. Flags: READ_ONLY, which needs only read permission.
+ */
+int gpushare_object_open_raw(const char *path, uint32_t flags, struct gpushare_object **object);
+
+/* If the GPU could reach the object, first waits for all of this process's GPU work. */
+void gpushare_object_close(struct gpushare_object *object);
+/*
+ * For finalizers, which may run during a graph capture: makes no CUDA call and never waits for the
+ * GPU. What needs either is left to the next gpushare_pool_collect().
+ */
+void gpushare_object_drop(struct gpushare_object *object);
+/*
+ * Finishes the pool's dropped objects, channels and messages, behind the GPU. Creating, opening,
+ * pinning and closing do this too, as do loans and receives.
+ */
+void gpushare_pool_collect(struct gpushare_pool *pool);
+
+/* NULL for GPU memory. Aligned to 256 bytes, and to 4 KiB if the object is that large. */
+void *gpushare_object_data(const struct gpushare_object *object);
+uint64_t gpushare_object_size(const struct gpushare_object *object);
+int gpushare_object_get_info(const struct gpushare_object *object,
+			     struct gpushare_object_info *info);
+
+/*
+ * Copy between a file and an object at the speed of memory, on several threads. The file is read
+ * or written from its position, which advances. _read returns the count in @done, which is short
+ * only at the end of the file.
+ */
+int gpushare_object_read_fd(struct gpushare_object *object, uint64_t offset, uint64_t size, int fd,
+			    uint64_t *done);
+int gpushare_object_write_fd(struct gpushare_object *object, uint64_t offset, uint64_t size,
+			     int fd);
+
+/* Device pools only; -EPERM without CAP_SYS_ADMIN. */
+int gpushare_object_phys_addr(const struct gpushare_object *object, uint64_t *address);
+/*
+ * Returns a dma-buf fd for the object's pages; it holds the object until its last user lets go.
+ * Device pools only, for objects of a page or more. Flags: READ_ONLY.
+ */
+int gpushare_object_export_dmabuf(struct gpushare_object *object, uint32_t flags);
+
+/* ---- The GPU ----
+ *
+ * These calls work in the stream's context, else the calling thread's, else a primary context that
+ * the process already uses, else that of device 0. With no GPU, driver or CUDA support they fail
+ * with -ENODEV. The calls below pin the object if it is not yet pinned.
+ */
+
+/* Lasts until the object is closed. Does nothing to GPU memory. */
+int gpushare_object_pin(struct gpushare_object *object);
+int gpushare_object_is_pinned(const struct gpushare_object *object);
+/* The object's address in kernels, and (if @device is not NULL) the CUDA device it is valid on. */
+int gpushare_object_device_pointer(struct gpushare_object *object, void **pointer, int *device);
+/* Queue a copy on @stream and return. The other side may be any memory that CUDA can copy. */
+int gpushare_object_upload(struct gpushare_object *object, uint64_t offset, void *to, uint64_t size,
+			   void *stream);
+int gpushare_object_download(struct gpushare_object *object, uint64_t offset, const void *from,
+			     uint64_t size, void *stream);
+
+/* Waits for @stream, for callers that do not link CUDA themselves. */
+int gpushare_stream_synchronize(void *stream);
+
+struct gpushare_gpu_info {
+	char name[96];
+	char pci_bus_id[32];
+	uint8_t uuid[16];
+	uint64_t memory;
+	int32_t node; /* NUMA node, or -1 */
+	uint32_t can_pin;
+	uint32_t can_pin_read_only;
+	uint32_t integrated;
+	uint64_t reserved[4];
+};
+
+/* The CUDA devices that this process sees. Neither call makes a context. */
+int gpushare_gpu_count(void);
+int gpushare_gpu_get_info(int device, struct gpushare_gpu_info *info);
+
+/* ---- Channels ---- */
+
+enum gpushare_mode {
+	GPUSHARE_QUEUE, /* each message goes to one consumer */
+	GPUSHARE_BROADCAST, /* each goes to every consumer that has joined */
+	GPUSHARE_LATEST, /* consumers get the newest and never hold producers back */
+};
+
+/* Names are "queue", "broadcast" and "latest". */
+int gpushare_mode_parse(const char *name, enum gpushare_mode *mode);
+const char *gpushare_mode_name(enum gpushare_mode mode);
+
+struct gpushare_channel_options {
+	uint32_t flags; /* TEMPORARY, ON_GPU, EXCLUSIVE (-EEXIST if the name is taken) */
+	int32_t device;
+	uint32_t mode; /* enum gpushare_mode */
+	uint32_t reserved[5];
+};
+
+/* Makes the channel, or opens it if it matches (else -EEXIST). @name may be NULL. */
+int gpushare_channel_create(struct gpushare_pool *pool, const char *name, uint32_t slots,
+			    uint64_t slot_size, const struct gpushare_channel_options *options,
+			    struct gpushare_channel **channel);
+int gpushare_channel_open(struct gpushare_pool *pool, const char *name, int64_t timeout,
+			  struct gpushare_channel **channel);
+int gpushare_channel_open_ref(struct gpushare_pool *pool, const struct gpushare_ref *ref,
+			      struct gpushare_channel **channel);
+/*
+ * The slots as one object, owned by the channel: for _pin, _device_pointer, _share, _get_info and
+ * _export_dmabuf.
+ */
+struct gpushare_object *gpushare_channel_object(struct gpushare_channel *channel);
+
+/*
+ * Finishes publishes and releases that wait for a stream, takes back loans, and gives a queue's
+ * unreleased messages to other consumers. The channel itself goes on: see gpushare_channel_end().
+ */
+void gpushare_channel_close(struct gpushare_channel *channel);
+/* As gpushare_object_drop(). */
+void gpushare_channel_drop(struct gpushare_channel *channel);
+
+/* Ends the channel for all: publishing fails, and once it is drained so does receiving (-EPIPE). */
+int gpushare_channel_end(struct gpushare_channel *channel);
+
+enum gpushare_role {
+	GPUSHARE_PRODUCER,
+	GPUSHARE_CONSUMER,
+};
+
+/*
+ * A handle's first loan or receive joins by itself. A broadcast keeps messages for a consumer from
+ * the moment it joins; of those sent since the handle was opened it gets what is still there. A
+ * latest channel needs a slot for each member and one more, and refuses others with -EUSERS.
+ */
+int gpushare_channel_join(struct gpushare_channel *channel, enum gpushare_role role);
+
+struct gpushare_message {
+	void *data; /* the slot; a device pointer if the channel is GPUSHARE_ON_GPU */
+	uint64_t length; /* a loan starts with the slot's size */
+	uint64_t sequence; /* 0, 1, 2, ... across the channel, set on publishing */
+	uint64_t timestamp; /* the producer's own, or if it leaves 0, CLOCK_MONOTONIC in ns */
+	uint64_t skipped; /* messages that this consumer missed just before this one */
+	uint32_t deliveries; /* 1, or more if an earlier consumer did not release it */
+	uint32_t slot;
+	uint64_t token; /* the library's */
+	uint8_t meta[GPUSHARE_META_SIZE]; /* the producer's own */
+};
+
+/*
+ * _loan and _receive wait for the first slot or message, take up to @count that are ready, and
+ * return how many. A latest channel gives one message at a time.
+ */
+int gpushare_channel_loan(struct gpushare_channel *channel, struct gpushare_message *messages,
+			  size_t count, int64_t timeout);
+int gpushare_channel_receive(struct gpushare_channel *channel, struct gpushare_message *messages,
+			     size_t count, int64_t timeout);
+
+/*
+ * _publish sends loans, in order. _release gives back received messages, or loans unsent. All of
+ * them must be held by this handle (-EINVAL) and fit their slots (-EMSGSIZE), or nothing is done.
+ * A publish that finds the channel ended gives the rest of its loans back.
+ *
+ * All return at once. With _after the slots move on when @stream gets there. Without it, on a
+ * pinned or GPU channel, they move on once all GPU work queued so far in this process is done.
+ * A publish that had to wait sets no .sequence, and a later publish waits its turn behind it.
+ */
+int gpushare_channel_publish(struct gpushare_channel *channel, struct gpushare_message *messages,
+			     size_t count);
+int gpushare_channel_publish_after(struct gpushare_channel *channel,
+				   struct gpushare_message *messages, size_t count, void *stream);
+int gpushare_channel_release(struct gpushare_channel *channel, struct gpushare_message *messages,
+			     size_t count);
+int gpushare_channel_release_after(struct gpushare_channel *channel,
+				   struct gpushare_message *messages, size_t count, void *stream);
+/* A release for finalizers: see gpushare_object_drop(). */
+int gpushare_channel_drop_message(struct gpushare_channel *channel,
+				  struct gpushare_message *message);
+/* Hands a queue's messages back unprocessed, to be delivered again. In other modes, a release. */
+int gpushare_channel_requeue(struct gpushare_channel *channel, struct gpushare_message *messages,
+			     size_t count);
+/* Waits for this handle's publishes and releases that are still behind the GPU. */
+int gpushare_channel_flush(struct gpushare_channel *channel);
+
+/* Loan, one copy from host memory, publish. @meta is GPUSHARE_META_SIZE bytes, or NULL. */
+int gpushare_channel_send(struct gpushare_channel *channel, const void *data, uint64_t length,
+			  const void *meta, int64_t timeout);
+
+/*
+ * Receives up to @count messages, copies message i to @to + i * @stride in GPU memory on @stream,
+ * releases them behind the copy, and returns how many. @messages describes them, with .data
+ * pointing at the copies. @stride is at least the slot size; bytes past a length are unspecified.
+ */
+int gpushare_channel_upload(struct gpushare_channel *channel, struct gpushare_message *messages,
+			    size_t count, void *to, uint64_t stride, void *stream, int64_t timeout);
+/*
+ * The reverse: sends up to @count messages from @from + i * @stride with the .length, .timestamp
+ * and .meta of @messages[i], as many as there are free slots, and returns how many.
+ */
+int gpushare_channel_download(struct gpushare_channel *channel,
+			      const struct gpushare_message *messages, size_t count,
+			      const void *from, uint64_t stride, void *stream, int64_t timeout);
+
+/*
+ * Joins in @role and returns an fd for poll(), owned by the channel. It turns readable when a
+ * receive (or a loan) may succeed or the channel has ended, and stays so until one gives -EAGAIN.
+ */
+int gpushare_channel_fd(struct gpushare_channel *channel, enum gpushare_role role);
+
+struct gpushare_channel_info {
+	uint64_t slot_size;
+	uint64_t slot_stride; /* slot i is at byte i * slot_stride of the channel's object */
+	uint32_t slots;
+	uint32_t mode; /* enum gpushare_mode */
+	uint32_t ended;
+	uint32_t producers;
+	uint32_t consumers;
+	uint32_t depth; /* published and not yet received (by the slowest consumer) */
+	uint32_t loaned;
+	uint32_t held; /* by consumers */
+	uint64_t published;
+	uint64_t redelivered;
+	uint64_t dropped; /* the sum of consumers' .skipped */
+	uint64_t reserved[4];
+};
+
+/* A snapshot: on a busy channel the counts need not add up. */
+int gpushare_channel_get_info(struct gpushare_channel *channel, struct gpushare_channel_info *info);
+/* The same for a channel in a listing, without mapping it or needing its GPU. */
+int gpushare_pool_get_channel_info(struct gpushare_pool *pool, const struct gpushare_ref *ref,
+				   struct gpushare_channel_info *info);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
