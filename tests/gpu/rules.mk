@@ -1,0 +1,36 @@
+# SPDX-License-Identifier: MIT
+#
+# `make test-gpu` makes test-gpu-SUITE for each of GPU_SUITES, one at a time.
+# SUITES=... picks suites, and TESTS=... picks the C tests whose names hold one of those words.
+
+GPU_SUITES += c
+.PHONY: test-gpu-c
+
+test-gpu:
+	+@MAKE='$(MAKE)' tests/gpu/run $(or $(SUITES),$(GPU_SUITES))
+
+ifeq ($(CUDA_HOME),)
+test-gpu-c:
+	@echo '1 skipped: the C tests need the CUDA toolkit'
+else
+GPU_TEST_OBJECTS := $(patsubst %,$(B)/obj/%.o,$(basename $(wildcard tests/gpu/*.c tests/gpu/*.cu)))
+
+$(filter-out %/support.o,$(GPU_TEST_OBJECTS)): ALL_CFLAGS += $(CUDA_CFLAGS)
+
+# The PTX for Turing runs on every later GPU. CUDA 13 compiles for nothing older.
+NVCC_FLAGS ?= -O2 -arch=sm_75
+$(B)/obj/%.o: %.cu
+	@mkdir -p $(@D)
+	$(CUDA_HOME)/bin/nvcc $(NVCC_FLAGS) -Xcompiler -fno-exceptions,-fno-threadsafe-statics \
+		-MMD -MP -c -o $@ $<
+
+$(B)/test-gpu: $(GPU_TEST_OBJECTS) $(B)/libgpushare.so
+	$(CC) $(ALL_LDFLAGS) -o $@ $(filter %.o,$^) $(GPU_LDLIBS)
+
+test-gpu-c: $(B)/test-gpu all
+	PATH='$(abspath $(B))':"$$PATH" $< $(TESTS)
+endif
+
+# As in users' programs, the library's hidden cudart runs beside one of the program's own.
+SHARED_LDLIBS = -L$(B) -lgpushare -Wl,-rpath,'$$ORIGIN'
+GPU_LDLIBS = $(SHARED_LDLIBS) $(CUDA_LIBS) -ldl
