@@ -1,0 +1,45 @@
+# SPDX-License-Identifier: MIT
+"""One pinned region of RAM, shared by many processes and reached by GPU DMA.
+
+A Pool holds named Arrays, which NumPy, PyTorch, CuPy, JAX and TensorFlow use in place, and
+Channels, whose Messages pass from process to process with no copy.
+"""
+
+from gpushare._core import (
+    Array,
+    Channel,
+    Message,
+    Pool,
+    View,
+    __version__,
+    default_path,
+    format_size,
+    gpus,
+    open_raw,
+    parse_size,
+    synchronize,
+)
+
+__all__ = [
+    "Array",
+    "Channel",
+    "Message",
+    "Pool",
+    "View",
+    "__version__",
+    "default_path",
+    "format_size",
+    "gpus",
+    "open_raw",
+    "parse_size",
+    "synchronize",
+]
+
+
+def __getattr__(name: str) -> object:
+    """Import gpushare.torch, and with it PyTorch, on first use."""
+    if name == "torch":
+        import importlib
+
+        return importlib.import_module("gpushare.torch")
+    raise AttributeError(f"module 'gpushare' has no attribute {name!r}")
