@@ -64,6 +64,41 @@ uint64_t process_ask(struct process *other, uint64_t value)
 	return process_receive(other);
 }
 
+/* Sends @fd, or with -1 receives one. */
+static int pass_fd(struct process *other, int fd)
+{
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(fd))] = { 0 };
+	struct msghdr message = {
+		.msg_iov = &(struct iovec){ &(char){ 0 }, 1 },
+		.msg_iovlen = 1,
+		.msg_control = control,
+		.msg_controllen = sizeof(control),
+	};
+	struct cmsghdr *header = (struct cmsghdr *)control;
+
+	header->cmsg_len = CMSG_LEN(sizeof(fd));
+	header->cmsg_level = SOL_SOCKET;
+	header->cmsg_type = SCM_RIGHTS;
+	memcpy(CMSG_DATA(header), &fd, sizeof(fd));
+	if (fd >= 0)
+		SYS(sendmsg(other->socket, &message, MSG_NOSIGNAL));
+	else if (recvmsg(other->socket, &message, MSG_CMSG_CLOEXEC) != 1)
+		FAIL("process %d ended early", other->pid);
+	memcpy(&fd, CMSG_DATA(header), sizeof(fd));
+	return fd;
+}
+
+void process_send_fd(struct process *other, int fd)
+{
+	CHECK(fd >= 0);
+	pass_fd(other, fd);
+}
+
+int process_receive_fd(struct process *other)
+{
+	return pass_fd(other, -1);
+}
+
 static int reap(struct process *child)
 {
 	int status;

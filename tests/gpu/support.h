@@ -57,6 +57,8 @@ void process_send(struct process *other, uint64_t value);
 uint64_t process_receive(struct process *other);
 /* A send, then a receive. */
 uint64_t process_ask(struct process *other, uint64_t value);
+void process_send_fd(struct process *other, int fd);
+int process_receive_fd(struct process *other);
 /* Waits for the child, which must succeed. */
 void process_join(struct process *child);
 /* SIGKILL, then waits. */

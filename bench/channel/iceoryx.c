@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: MIT
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+
+#include <iceoryx_binding_c/api.h>
+
+#include "transport.h"
+
+static struct setup settings;
+static struct process roudi;
+static iox_pub_t publisher;
+static iox_sub_t subscriber;
+
+/* iceoryx's daemon, with its output on the link to the parent. */
+static void run_roudi(struct process *parent, void *unused)
+{
+	int config = SYS(memfd_create("roudi.toml", 0));
+	char path[32];
+
+	(void)unused;
+	dprintf(config,
+		"[general]\nversion = 1\n[[segment]]\n[[segment.mempool]]\nsize = %llu\ncount = %u\n",
+		(unsigned long long)settings.slot_size, 2 * settings.slots + 8);
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", config);
+	/* It removes its shared memory on SIGTERM. */
+	SYS(prctl(PR_SET_PDEATHSIG, SIGTERM));
+	SYS(dup2(parent->socket, STDOUT_FILENO));
+	SYS(dup2(parent->socket, STDERR_FILENO));
+	SYS(execlp("iox-roudi", "iox-roudi", "--log-level", "error", "--config-file", path, NULL));
+}
+
+/* A second daemon refuses to start, so one that belongs to somebody else is never used. */
+static const char *iceoryx_start(const struct setup *setup)
+{
+	static char output[4096];
+	size_t length = 0;
+
+	settings = *setup;
+	roudi = process_start(run_roudi, NULL);
+	while (!strstr(output, "ready for clients")) {
+		ssize_t count = read(roudi.socket, output + length, sizeof(output) - 1 - length);
+
+		if (count <= 0) {
+			fputs(output, stderr);
+			return "iox-roudi did not start";
+		}
+		length += count;
+	}
+	return NULL;
+}
+
+static void iceoryx_join(enum direction sends)
+{
+	static const char *const topics[] = { "out", "back" };
+	static iox_pub_storage_t publisher_storage;
+	static iox_sub_storage_t subscriber_storage;
+	iox_pub_options_t publishing;
+	iox_sub_options_t subscribing;
+
+	iox_set_loglevel(Iceoryx_LogLevel_Error);
+	iox_runtime_init(topics[sends]);
+	iox_pub_options_init(&publishing);
+	iox_sub_options_init(&subscribing);
+	/* Like a queue, it must lose nothing. */
+	publishing.subscriberTooSlowPolicy = ConsumerTooSlowPolicy_WAIT_FOR_CONSUMER;
+	subscribing.queueFullPolicy = QueueFullPolicy_BLOCK_PRODUCER;
+	subscribing.queueCapacity = settings.slots;
+	publisher = iox_pub_init(&publisher_storage, "bench", "bench", topics[sends], &publishing);
+	subscriber =
+		iox_sub_init(&subscriber_storage, "bench", "bench", topics[!sends], &subscribing);
+	while (!iox_pub_has_subscribers(publisher))
+		sleep_ns(MS);
+}
+
+static void iceoryx_send(enum direction direction, const struct payload *payload)
+{
+	void *chunk;
+
+	(void)direction;
+	CHECK_EQ(iox_pub_loan_chunk(publisher, &chunk, settings.slot_size),
+		 AllocationResult_SUCCESS);
+	memcpy(chunk, payload, sizeof(*payload));
+	iox_pub_publish_chunk(publisher, chunk);
+}
+
+static void iceoryx_receive(enum direction direction, struct payload *payload)
+{
+	const void *chunk;
+
+	(void)direction;
+	while (iox_sub_take_chunk(subscriber, &chunk) != ChunkReceiveResult_SUCCESS)
+		;
+	memcpy(payload, chunk, sizeof(*payload));
+	iox_sub_release_chunk(subscriber, chunk);
+}
+
+static void iceoryx_stop(void)
+{
+	SYS(kill(roudi.pid, SIGTERM));
+	process_join(&roudi);
+}
+
+const struct transport transport_iceoryx = {
+	.name = "iceoryx",
+	.start = iceoryx_start,
+	.join = iceoryx_join,
+	.send = iceoryx_send,
+	.receive = iceoryx_receive,
+	.stop = iceoryx_stop,
+};

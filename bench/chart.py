@@ -1,0 +1,90 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: MIT
+"""Draw each case's ratio beside its target: bench/chart.py RESULTS... >docs/benchmarks.svg
+
+A later line for a case replaces an earlier one. Cases with no target are left out.
+"""
+
+import fileinput
+import math
+import sys
+from html import escape
+from pathlib import Path
+from typing import NamedTuple
+
+WIDTH, LEFT, RIGHT, TOP, ROW = 900, 130, 560, 62, 22
+TICKS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
+STYLE = """
+text { font: 12px sans-serif; fill: #1f2328 }
+.note { fill: #59636e } .middle { text-anchor: middle } .end { text-anchor: end }
+.met { fill: #2a7ab9 } .missed { fill: #e08214 }
+.grid { stroke: #e4e7eb } .level { stroke: #8c959f } .target { stroke: #1f2328; stroke-width: 2 }
+"""
+
+
+class Result(NamedTuple):
+    case: str
+    ratio: float
+    target: float
+    figures: str
+
+
+def read_results() -> list[Result]:
+    found = {}
+    for line in fileinput.input(encoding="utf-8"):
+        match line.rstrip("\n").split("\t"):
+            case [case, ours, peer_name, peer, unit, ratio]:
+                against = f"{float(ours):.4g} {unit}; {peer_name}: {float(peer):.4g}"
+                found[case] = (float(ratio), against)
+    targets = Path(__file__).with_name("targets.tsv").read_text(encoding="utf-8")
+    return [
+        Result(case, found[case][0], float(target), found[case][1])
+        for case, target in map(str.split, targets.splitlines())
+        if case in found
+    ]
+
+
+def text(x: float, y: float, content: str, style: str = "") -> str:
+    return f'<text x="{x:.1f}" y="{y}" class="{style}">{escape(content)}</text>'
+
+
+def upright(x: float, top: float, bottom: float, style: str) -> str:
+    return f'<path d="M{x:.1f} {top}V{bottom}" class="{style}"/>'
+
+
+def draw(results: list[Result]) -> str:
+    values = [value for result in results for value in (result.ratio, result.target)]
+    low, high = max(min(*values, 1) / 1.5, 0.01), max(*values, 1) * 1.2
+    bottom = TOP + ROW * len(results)
+
+    def place(ratio: float) -> float:
+        return LEFT + (RIGHT - LEFT) * math.log(max(ratio, low) / low) / math.log(high / low)
+
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {bottom + 12}">',
+        f"<title>gpushare against the best peer of each case</title><style>{STYLE}</style>",
+        '<rect width="100%" height="100%" fill="#fff"/>',
+        text(12, 20, "How many times better gpushare is than the best peer (log scale)"),
+        text(12, 36, "A black mark is the target. Orange bars miss it.", "note"),
+    ]
+    for tick in TICKS:
+        if low <= tick <= high:
+            parts.append(upright(place(tick), TOP, bottom, "level" if tick == 1 else "grid"))
+            parts.append(text(place(tick), TOP - 6, f"{tick:g}", "note middle"))
+    for row, result in enumerate(results):
+        y = TOP + ROW * row
+        start, end = sorted((place(1), place(result.ratio)))
+        style = "met" if result.ratio >= result.target else "missed"
+        parts += [
+            text(LEFT - 8, y + 15, result.case, "end"),
+            f'<rect x="{start:.1f}" y="{y + 5}" width="{max(end - start, 3):.1f}" height="12"'
+            f' class="{style}"/>',
+            upright(place(result.target), y + 2, y + 20, "target"),
+            text(RIGHT + 40, y + 15, f"{result.ratio:.3g}", "end"),
+            text(RIGHT + 52, y + 15, result.figures, "note"),
+        ]
+    return "\n".join([*parts, "</svg>"])
+
+
+if __name__ == "__main__":
+    print(draw(read_results() or sys.exit("no result lines for any case with a target")))

@@ -1,0 +1,246 @@
+// SPDX-License-Identifier: MIT
+/* What pinning costs a process, the machine and the neighbours. */
+#include <stdatomic.h>
+#include <sys/mman.h>
+
+#include "regions.h"
+
+#define LARGE (32 * GIB)
+
+static bool have_ram(const char *name, uint64_t size)
+{
+	if (proc_number("/proc/meminfo", "MemAvailable:") >= (int64_t)(size + 4 * GIB))
+		return true;
+	bench_skip(name, "too little free RAM");
+	return false;
+}
+
+#define PIECE (64 * MIB)
+#define PIECES (int)(LARGE / PIECE)
+
+static const char *piece_name(int index)
+{
+	static char name[16];
+
+	snprintf(name, sizeof(name), "%d", index);
+	return name;
+}
+
+static void fill_pool(struct process *parent, void *unused)
+{
+	struct gpushare_pool *pool = bench_pool(LARGE);
+
+	(void)unused;
+	for (int i = 0; i < PIECES; i++)
+		pattern_fill(gpushare_object_data(temporary_object(pool, piece_name(i), PIECE)),
+			     MIB, i);
+	process_send_fd(parent, gpushare_pool_fd(pool));
+	pause();
+}
+
+void bench_open_pin(const char *name)
+{
+	struct gpushare_pool *pool;
+	struct process owner;
+	cudaStream_t stream;
+	double times[51];
+	int64_t start;
+	int fd;
+
+	if (!have_ram(name, LARGE))
+		return;
+	owner = process_start(fill_pool, NULL);
+	fd = process_receive_fd(&owner);
+	stream = gpu_start();
+	start = now_ns();
+	OK(gpushare_pool_open_fd(fd, &pool));
+	printf("  %s: opening the pool: %.3f ms\n", name, (double)(now_ns() - start) / MS);
+	for (int i = 0; i < (int)ARRAY_SIZE(times); i++) {
+		struct gpushare_object *object;
+
+		start = now_ns();
+		OK(gpushare_object_open(pool, piece_name(i * 10), 0, 0, &object));
+		OK(gpushare_object_pin(object));
+		times[i] = (double)(now_ns() - start) / MS;
+		CHECK_GPU_PATTERN(gpushare_object_data(object), MIB, i * 10, stream);
+		gpushare_object_close(object);
+	}
+	printf("  %s: a process's first: %.3f ms\n", name, times[0]);
+	bench_limit(name, "ms", quantile(times, ARRAY_SIZE(times), 0.5), 3);
+	process_kill(&owner);
+}
+
+/* Across the machine, so as to count the page lists that the driver keeps in the kernel. */
+static int64_t ram_in_use(void)
+{
+	static const char *const kinds[] = { "AnonPages:",   "Shmem:",	    "Slab:",
+					     "KernelStack:", "PageTables:", "VmallocUsed:" };
+	int64_t total = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
+		total += proc_number("/proc/meminfo", kinds[i]);
+	return total;
+}
+
+static void attach_when_told(struct process *parent, void *argument)
+{
+	struct region *region = argument;
+	cudaStream_t stream = gpu_start();
+
+	process_ask(parent, 0);
+	region_gpushare.attach(region);
+	region_pin(region);
+	CHECK_GPU_PATTERN(region->data, region->size, REGION_SEED, stream);
+	CHECK_PATTERN(region->data, region->size, REGION_SEED);
+	process_ask(parent, 0);
+}
+
+void bench_process_ram(const char *name)
+{
+	struct region region = { .kind = &region_gpushare, .size = 4 * GIB };
+	struct process owner = region_start_owner(&region), workers[4];
+	const size_t count = ARRAY_SIZE(workers);
+	double added;
+
+	for (size_t i = 0; i < count; i++)
+		workers[i] = process_start(attach_when_told, &region);
+	for (size_t i = 0; i < count; i++)
+		process_receive(&workers[i]);
+	added = -(double)ram_in_use();
+	for (size_t i = 0; i < count; i++)
+		process_send(&workers[i], 0);
+	for (size_t i = 0; i < count; i++)
+		process_receive(&workers[i]);
+	added = (added + (double)ram_in_use()) / (double)count;
+	printf("  %s: %.1f MiB a process for 4 GiB\n", name, added / MIB);
+	CHECK(added > 0);
+	bench_limit(name, "%", 100 * added / (double)region.size, 2);
+	for (size_t i = 0; i < count; i++)
+		process_kill(&workers[i]);
+	process_kill(&owner);
+}
+
+/* A process that repeats one kind of CUDA call and keeps its longest time. */
+struct neighbour {
+	bool allocates; /* else it runs a kernel and waits for it */
+	_Atomic int64_t longest;
+	_Atomic uint64_t calls;
+};
+
+static void be_a_neighbour(struct process *parent, void *argument)
+{
+	struct neighbour *self = argument;
+	cudaStream_t stream = gpu_start();
+	void *buffer = gpu_alloc(KIB);
+
+	process_send(parent, 0);
+	for (;; self->calls++) {
+		int64_t start = now_ns(), time;
+
+		if (self->allocates) {
+			CU(cudaFree(gpu_alloc(4 * MIB)));
+		} else {
+			CU(kernel_fill(buffer, KIB, 0, stream));
+			CU(cudaStreamSynchronize(stream));
+		}
+		time = now_ns() - start;
+		if (time > self->longest)
+			self->longest = time;
+		sleep_ns(MS / 5);
+	}
+}
+
+/* Since the last call, in ms. */
+static double take_stall(struct neighbour *neighbour)
+{
+	uint64_t calls = neighbour->calls;
+
+	for (int64_t end = now_ns() + 20 * SECOND; neighbour->calls < calls + 2; sleep_ns(MS))
+		CHECK(now_ns() < end);
+	return (double)atomic_exchange(&neighbour->longest, 0) / MS;
+}
+
+struct pinner {
+	const char *name;
+	uint64_t piece; /* of each cudaHostRegister; 0 leaves pinning to the library */
+	bool populates;
+	struct region region;
+	struct neighbour *neighbours;
+};
+
+static double report_stalls(struct pinner *pinner, const char *step, int64_t start)
+{
+	double time = (double)(now_ns() - start) / MS;
+	double kernel = take_stall(&pinner->neighbours[0]);
+	double allocation = take_stall(&pinner->neighbours[1]);
+
+	printf("  %s: %s in %.0f ms; a kernel stalled %.1f ms, cudaMalloc and cudaFree %.1f ms\n",
+	       pinner->name, step, time, kernel, allocation);
+	return kernel > allocation ? kernel : allocation;
+}
+
+static double stall_round(void *argument)
+{
+	struct pinner *pinner = argument;
+	struct region *region = &pinner->region;
+	int64_t start;
+	double stall;
+
+	region_gpushare.attach(region);
+	take_stall(&pinner->neighbours[0]);
+	take_stall(&pinner->neighbours[1]);
+	start = now_ns();
+	if (pinner->populates)
+		SYS(madvise(region->data, LARGE, MADV_POPULATE_WRITE));
+	if (!pinner->piece)
+		region_pin(region);
+	for (uint64_t done = 0; pinner->piece && done < LARGE; done += pinner->piece)
+		CU(cudaHostRegister(region->data + done, pinner->piece,
+				    cudaHostRegisterPortable | cudaHostRegisterMapped));
+	stall = report_stalls(pinner, "pinned", start);
+
+	start = now_ns();
+	for (uint64_t done = 0; pinner->piece && done < LARGE; done += pinner->piece)
+		CU(cudaHostUnregister(region->data + done));
+	region_gpushare.destroy(region);
+	report_stalls(pinner, "unpinned", start);
+	return stall;
+}
+
+/* Pieces are shown but are no peer: a copy that spans two of them fails. */
+void bench_pin_stall(const char *name)
+{
+	struct pinner pinners[] = {
+		{ .name = "gpushare" },
+		{ .name = "cudaHostRegister", .piece = LARGE },
+		{ .name = "populated first", .piece = LARGE, .populates = true },
+		{ .name = "1 GiB pieces", .piece = GIB },
+		{ .name = "64 MiB pieces", .piece = 64 * MIB },
+	};
+	const struct contender contenders[] = {
+		{ pinners[0].name, stall_round, &pinners[0] },
+		{ pinners[1].name, stall_round, &pinners[1] },
+	};
+	struct neighbour *neighbours = shared_memory(2 * sizeof(*neighbours));
+	struct region region = { .kind = &region_gpushare, .size = LARGE };
+	struct process others[3];
+
+	if (!have_ram(name, LARGE))
+		return;
+	neighbours[1].allocates = true;
+	for (int i = 0; i < 2; i++)
+		others[i] = process_start(be_a_neighbour, &neighbours[i]);
+	others[2] = region_start_owner(&region);
+	for (int i = 0; i < 2; i++)
+		process_receive(&others[i]);
+	gpu_start();
+	for (size_t i = 0; i < ARRAY_SIZE(pinners); i++) {
+		pinners[i].region = region;
+		pinners[i].neighbours = neighbours;
+	}
+	bench_compare(name, "ms", LOWER, 1, contenders, ARRAY_SIZE(contenders));
+	for (size_t i = ARRAY_SIZE(contenders); i < ARRAY_SIZE(pinners); i++)
+		stall_round(&pinners[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
+		process_kill(&others[i]);
+}

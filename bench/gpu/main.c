@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: MIT
+#include "cases.h"
+
+int main(int argc, char **argv)
+{
+	static const struct bench_case cases[] = {
+		{ "h2d", bench_h2d },
+		{ "d2h", bench_d2h },
+		{ "h2d-3mb", bench_h2d_3mb },
+		{ "h2d-staged", bench_h2d_staged },
+		{ "cold-start", bench_cold_start },
+		{ "attach", bench_attach },
+		{ "attach-huge", bench_attach_huge },
+		{ "restart", bench_restart },
+		{ "open-pin", bench_open_pin },
+		{ "process-ram", bench_process_ram },
+		{ "pin-stall", bench_pin_stall },
+		{ "small-to-gpu", bench_small_to_gpu },
+		{ "pipeline", bench_pipeline },
+	};
+	const char *missing = argc == 2 ? gpu_missing() : NULL;
+
+	if (!missing)
+		return bench_main(argc, argv, cases, ARRAY_SIZE(cases));
+	bench_skip(argv[1], missing);
+	return 0;
+}

@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: MIT
+/* How long a process takes to have 4 GiB pinned. */
+#include "regions.h"
+
+#define SIZE (4 * GIB)
+#define KINDS_MAX 4
+
+static double cold_round(void *argument)
+{
+	struct region *region = argument;
+	int64_t start = now_ns(), time;
+	char *tail;
+
+	region->kind->create(region);
+	region_pin(region);
+	time = now_ns() - start;
+
+	tail = region->data + SIZE - MIB;
+	pattern_fill(tail, MIB, start);
+	CHECK_GPU_PATTERN(tail, MIB, start, NULL);
+	region->kind->destroy(region);
+	return (double)time / MS;
+}
+
+static void cold_start(const char *name)
+{
+	struct region regions[] = {
+		{ .kind = &region_gpushare },	      { .kind = &region_host_alloc },
+		{ .kind = &region_host_numa },	      { .kind = &region_hugetlb },
+		{ .kind = &region_hugetlb_threaded },
+	};
+	struct contender all[ARRAY_SIZE(regions)];
+
+	for (size_t i = 0; i < ARRAY_SIZE(regions); i++) {
+		const struct region_kind *kind = regions[i].kind;
+
+		regions[i].size = SIZE;
+		all[i] = (struct contender){ kind->name,
+					     region_available(name, kind, SIZE) ? cold_round : NULL,
+					     &regions[i] };
+	}
+	gpu_start();
+	bench_compare(name, "ms", LOWER, 3, all, 4);
+	bench_compare("cold-start-threaded", "ms", LOWER, 3, (struct contender[]){ all[0], all[4] },
+		      2);
+}
+
+void bench_cold_start(const char *name)
+{
+	with_huge_pages(SIZE, cold_start, name);
+}
+
+static void start_worker(struct process *parent, void *argument)
+{
+	struct region *region = argument;
+	cudaStream_t stream = gpu_start();
+	int64_t start = now_ns(), time;
+
+	region->kind->attach(region);
+	region_pin(region);
+	time = now_ns() - start;
+	CHECK_GPU_PATTERN(region->data, SIZE, REGION_SEED, stream);
+	process_send(parent, time);
+	pause();
+}
+
+/* Each round's worker is a new process, and follows one that was killed with the memory pinned. */
+static double worker_round(void *region)
+{
+	struct process worker = process_start(start_worker, region);
+	double time = (double)process_receive(&worker) / MS;
+
+	process_kill(&worker);
+	return time;
+}
+
+/* A kind that cannot create attaches to the memory of the kind before it. */
+static void compare_workers(const char *name, const struct region_kind *const *kinds, size_t count,
+			    size_t rounds)
+{
+	struct contender contenders[KINDS_MAX] = { 0 };
+	struct process owners[KINDS_MAX] = { 0 };
+	struct region regions[KINDS_MAX];
+	int fd = -1;
+
+	for (size_t i = 0; i < count; i++) {
+		regions[i] = (struct region){ .kind = kinds[i], .size = SIZE, .fd = fd };
+		if (!region_available(name, kinds[i], SIZE))
+			continue;
+		if (kinds[i]->create)
+			owners[i] = region_start_owner(&regions[i]);
+		fd = regions[i].fd;
+		contenders[i] = (struct contender){ kinds[i]->name, worker_round, &regions[i] };
+	}
+	bench_compare(name, "ms", LOWER, rounds, contenders, count);
+	for (size_t i = 0; i < count; i++)
+		if (owners[i].pid)
+			process_kill(&owners[i]);
+}
+
+void bench_attach(const char *name)
+{
+	const struct region_kind *kinds[] = { &region_gpushare, &region_memfd,
+					      &region_memfd_populated };
+
+	compare_workers(name, kinds, ARRAY_SIZE(kinds), 3);
+}
+
+static void attach_huge(const char *name)
+{
+	const struct region_kind *kinds[] = { &region_gpushare, &region_hugetlb,
+					      &region_host_numa };
+
+	compare_workers(name, kinds, ARRAY_SIZE(kinds), 3);
+}
+
+void bench_attach_huge(const char *name)
+{
+	with_huge_pages(SIZE, attach_huge, name);
+}
+
+static void create_cached_file(struct region *region)
+{
+	region_memfd.create(region);
+}
+
+static void allocate_and_refill(struct region *region)
+{
+	region_host_alloc.create(region);
+	for (uint64_t done = 0; done < SIZE; done += GIB)
+		CHECK_EQ(pread(region->fd, region->data + done, GIB, done), GIB);
+}
+
+static void already_pinned(struct region *region)
+{
+	(void)region;
+}
+
+void bench_restart(const char *name)
+{
+	static const struct region_kind refill = {
+		.name = "cudaHostAlloc and read",
+		.create = create_cached_file,
+		.attach = allocate_and_refill,
+		.pin = already_pinned,
+	};
+	const struct region_kind *kinds[] = { &region_gpushare, &refill };
+
+	compare_workers(name, kinds, ARRAY_SIZE(kinds), 3);
+}

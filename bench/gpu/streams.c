@@ -1,0 +1,259 @@
+// SPDX-License-Identifier: MIT
+/* Messages from producers that have no CUDA and write every byte, to workers that upload them. */
+#include "cases.h"
+
+#define PRODUCERS 8
+#define WORKERS_MAX 2
+#define BATCH_MAX 2048
+#define ROUNDS 9
+/* Untimed, to use up the messages that piled up between rounds. */
+#define LEAD_IN (20 * MS)
+#define ROUND_TIME (100 * MS)
+
+struct stream_case {
+	uint64_t size;
+	uint32_t slots, loan_batch, upload_batch, workers;
+	struct gpushare_channel *channel;
+	struct process processes[WORKERS_MAX];
+};
+
+static void produce(struct process *parent, void *argument)
+{
+	struct stream_case *work = argument;
+	static struct gpushare_message loans[BATCH_MAX];
+	uint64_t seed = process_receive(parent);
+
+	for (;;) {
+		int count = OK(gpushare_channel_loan(work->channel, loans, work->loan_batch,
+						     GPUSHARE_FOREVER));
+
+		for (int i = 0; i < count; i++, seed += PRODUCERS) {
+			pattern_fill(loans[i].data, work->size, seed);
+			memcpy(loans[i].meta, &seed, sizeof(seed));
+		}
+		OK(gpushare_channel_publish(work->channel, loans, count));
+	}
+}
+
+struct worker {
+	struct stream_case *work;
+	cudaStream_t stream;
+	char *device;
+	char *idle_frames; /* what the copies with no producers read */
+	struct gpushare_message messages[BATCH_MAX];
+};
+
+/* Queues one batch's copies, describes it in .messages, and returns its length. */
+typedef int upload_method(struct worker *worker);
+
+static int upload_ours(struct worker *worker)
+{
+	struct stream_case *work = worker->work;
+
+	return OK(gpushare_channel_upload(work->channel, worker->messages, work->upload_batch,
+					  worker->device, work->size, worker->stream, 20 * SECOND));
+}
+
+/* The peers take their messages from the same channel, so only the way of copying differs. */
+static int receive(struct worker *worker)
+{
+	return OK(gpushare_channel_receive(worker->work->channel, worker->messages,
+					   worker->work->upload_batch, 20 * SECOND));
+}
+
+static int release(struct worker *worker, int count)
+{
+	OK(gpushare_channel_release_after(worker->work->channel, worker->messages, count,
+					  worker->stream));
+	return count;
+}
+
+static int upload_each(struct worker *worker)
+{
+	uint64_t size = worker->work->size;
+	int count = receive(worker);
+
+	for (int i = 0; i < count; i++)
+		CU(cudaMemcpyAsync(worker->device + i * size, worker->messages[i].data, size,
+				   cudaMemcpyHostToDevice, worker->stream));
+	return release(worker, count);
+}
+
+#if CUDART_VERSION >= 13000
+static int upload_cuda_batch(struct worker *worker)
+{
+	struct cudaMemcpyAttributes attributes = { .srcAccessOrder =
+							   cudaMemcpySrcAccessOrderStream };
+	const void *sources[BATCH_MAX];
+	void *targets[BATCH_MAX];
+	size_t sizes[BATCH_MAX], first = 0;
+	int count = receive(worker);
+
+	for (int i = 0; i < count; i++) {
+		sizes[i] = worker->work->size;
+		sources[i] = worker->messages[i].data;
+		targets[i] = worker->device + i * sizes[i];
+	}
+	CU(cudaMemcpyBatchAsync(targets, sources, sizes, count, &attributes, &first, 1,
+				worker->stream));
+	return release(worker, count);
+}
+#else
+#define upload_cuda_batch NULL
+#endif
+
+/* The link's limit: no producers and no channel. */
+static int upload_idle_frames(struct worker *worker)
+{
+	uint64_t size = worker->work->size, frames = worker->work->slots;
+
+	if (!worker->idle_frames) {
+		CU(cudaHostAlloc((void **)&worker->idle_frames, frames * size, 0));
+		for (uint64_t i = 0; i < frames; i++)
+			pattern_fill(worker->idle_frames + i * size, size, i);
+	}
+	for (uint64_t i = 0; i < frames; i++) {
+		CU(cudaMemcpyAsync(worker->device + i * size, worker->idle_frames + i * size, size,
+				   cudaMemcpyHostToDevice, worker->stream));
+		memcpy(worker->messages[i].meta, &i, sizeof(i));
+	}
+	return frames;
+}
+
+/* Returns the messages moved, and the length of the last batch in @last. */
+static uint64_t upload_for(struct worker *worker, upload_method *method, int64_t time, int *last)
+{
+	int64_t end = now_ns() + time;
+	uint64_t total = 0;
+
+	do {
+		*last = method(worker);
+		total += *last;
+	} while (now_ns() < end);
+	CU(cudaStreamSynchronize(worker->stream));
+	return total;
+}
+
+/* Told a method, runs a round and answers with its start, its end and the bytes moved. */
+static void work_rounds(struct process *parent, void *argument)
+{
+	static struct worker worker;
+	struct stream_case *work = argument;
+
+	worker.work = work;
+	worker.stream = gpu_start();
+	worker.device = gpu_alloc(work->slots * work->size);
+	OK(gpushare_object_pin(gpushare_channel_object(work->channel)));
+	process_send(parent, 0);
+	for (;;) {
+		upload_method *method = (upload_method *)process_receive(parent);
+		int64_t start, end;
+		uint64_t total;
+		int last;
+
+		upload_for(&worker, method, LEAD_IN, &last);
+		start = now_ns();
+		total = upload_for(&worker, method, ROUND_TIME, &last);
+		end = now_ns();
+		for (int i = 0; i < last; i++) {
+			uint64_t seed;
+
+			memcpy(&seed, worker.messages[i].meta, sizeof(seed));
+			CHECK_GPU_PATTERN(worker.device + i * work->size, work->size, seed,
+					  worker.stream);
+		}
+		process_send(parent, start);
+		process_send(parent, end);
+		process_send(parent, total * work->size);
+	}
+}
+
+struct entrant {
+	const char *name;
+	upload_method *method;
+	uint32_t workers;
+	struct stream_case *work;
+};
+
+static double stream_round(void *argument)
+{
+	struct entrant *entrant = argument;
+	struct process *workers = entrant->work->processes;
+	uint64_t first = UINT64_MAX, last = 0, bytes = 0;
+
+	for (uint32_t i = 0; i < entrant->workers; i++)
+		process_send(&workers[i], (uintptr_t)entrant->method);
+	for (uint32_t i = 0; i < entrant->workers; i++) {
+		uint64_t start = process_receive(&workers[i]), end = process_receive(&workers[i]);
+
+		first = start < first ? start : first;
+		last = end > last ? end : last;
+		bytes += process_receive(&workers[i]);
+	}
+	return (double)bytes / (double)(last - first);
+}
+
+static void compare_streams(const char *name, struct stream_case work, struct entrant *entrants,
+			    size_t count)
+{
+	struct process producers[PRODUCERS];
+	struct contender contenders[3];
+
+	work.channel = temporary_queue(bench_pool(0), NULL, work.slots, work.size);
+	for (int i = 0; i < PRODUCERS; i++) {
+		producers[i] = process_start(produce, &work);
+		process_send(&producers[i], i);
+	}
+	for (uint32_t i = 0; i < work.workers; i++)
+		work.processes[i] = process_start(work_rounds, &work);
+	for (uint32_t i = 0; i < work.workers; i++)
+		process_receive(&work.processes[i]);
+	for (size_t i = 0; i < count; i++) {
+		entrants[i].work = &work;
+		contenders[i] = (struct contender){ entrants[i].name,
+						    entrants[i].method ? stream_round : NULL,
+						    &entrants[i] };
+		if (!entrants[i].method)
+			printf("skipped %s against %s: it needs CUDA 13\n", name, entrants[i].name);
+	}
+	bench_compare(name, "GB/s", HIGHER, ROUNDS, contenders, count);
+	for (int i = 0; i < PRODUCERS; i++)
+		process_kill(&producers[i]);
+	for (uint32_t i = 0; i < work.workers; i++)
+		process_kill(&work.processes[i]);
+}
+
+void bench_small_to_gpu(const char *name)
+{
+	struct stream_case work = {
+		.size = 4 * KIB,
+		.slots = 8192,
+		.loan_batch = 32,
+		.upload_batch = BATCH_MAX,
+		.workers = 1,
+	};
+	struct entrant entrants[] = {
+		{ "gpushare", upload_ours, 1, NULL },
+		{ "cudaMemcpyAsync", upload_each, 1, NULL },
+		{ "cudaMemcpyBatchAsync", upload_cuda_batch, 1, NULL },
+	};
+
+	compare_streams(name, work, entrants, ARRAY_SIZE(entrants));
+}
+
+void bench_pipeline(const char *name)
+{
+	struct stream_case work = {
+		.size = 3000000,
+		.slots = 32,
+		.loan_batch = 1,
+		.upload_batch = 2,
+		.workers = 2,
+	};
+	struct entrant entrants[] = {
+		{ "gpushare", upload_ours, 2, NULL },
+		{ "cudaHostAlloc copies alone", upload_idle_frames, 1, NULL },
+	};
+
+	compare_streams(name, work, entrants, ARRAY_SIZE(entrants));
+}
