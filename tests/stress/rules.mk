@@ -1,0 +1,28 @@
+# SPDX-License-Identifier: MIT
+#
+# `make stress` takes about half an hour and 4 GiB of RAM. `make test` runs a quick form of it.
+# Both use the harness in tests/unit; GPUSHARE_TEST_SEED picks other random inputs.
+
+include tests/unit/harness.mk
+
+STRESS_TESTS := $(patsubst %.c,$(B)/obj/%.o,$(wildcard tests/stress/*.c))
+
+$(STRESS_TESTS): | unit-packages
+
+$(B)/tests/stress: $(STRESS_TESTS) $(UNIT_HARNESS) $(UNIT_INTERCEPTED)
+	$(call link_test,-ldl)
+
+.PHONY: stress stress-run test-stress
+stress-run: $(B)/tests/stress
+	$(RUN_TESTS) $< $(PICK)
+
+stress: $(B)/tests/stress $(B)/tests/unit-crash
+	$(B)/tests/stress
+	$(MAKE) $(WITH_ASAN) PICK="'faults/*' 'fuzz/*'" stress-run
+	GPUSHARE_TEST_THOROUGH=1 $(B)/tests/unit-crash
+
+# After the unit tests, which build in the same folder.
+test-stress: test-unit-asan
+	GPUSHARE_TEST_QUICK=1 $(MAKE) $(WITH_ASAN) stress-run
+
+test: test-stress

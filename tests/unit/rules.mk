@@ -1,0 +1,48 @@
+# SPDX-License-Identifier: MIT
+#
+#   test_*.c    the library as it ships
+#   faked_*.c   with fake_*.c in place of its CUDA seam
+#   crash_*.c   the same, interrupted at every step (steps.h)
+#
+# harness.h says how to pick tests: make test-unit-plain PICK="'queue/*'"
+
+include tests/unit/harness.mk
+
+UNIT_BINS := $(B)/tests/unit $(B)/tests/unit-faked
+UNIT_VM_BINS := $(UNIT_BINS)
+
+.PHONY: unit-packages test-unit test-unit-plain test-unit-asan test-unit-tsan test-crash
+unit-packages:
+	@scripts/need-packages libcmocka-dev
+
+$(call unit_objects,*.c): | unit-packages
+
+# The library as one object, whose calls into libc go through calls.c.
+$(B)/tests/intercepted.o: $(LIB_CORE) tests/unit/calls.c
+	@mkdir -p $(@D)
+	$(LD) -r -o $@ $(LIB_CORE) \
+		$$(sed -n 's/^INTERCEPT(\([a-z0-9_]*\),.*/--wrap=\1/p' tests/unit/calls.c)
+
+$(B)/tests/unit: $(call unit_objects,test_*.c) $(UNIT_HARNESS) $(LIB_A)
+	$(call link_test,$(LIB_LIBS))
+
+$(B)/tests/unit-faked: $(call unit_objects,faked_*.c) $(UNIT_HARNESS) $(UNIT_FAKE) $(LIB_CORE)
+	$(call link_test,-ldl)
+
+$(B)/tests/unit-crash: $(call unit_objects,crash_*.c steps.c) $(UNIT_HARNESS) $(UNIT_INTERCEPTED)
+	$(call link_test,-ldl)
+
+test-unit-plain: $(UNIT_BINS)
+	set -e; for tests in $^; do $(RUN_TESTS) $$tests $(PICK); done
+
+test-unit-asan:
+	GPUSHARE_TEST_QUICK=1 $(MAKE) $(WITH_ASAN) test-unit-plain
+
+test-unit-tsan:
+	GPUSHARE_TEST_QUICK=1 $(MAKE) $(WITH_TSAN) PICK="'*thread*'" test-unit-plain
+
+test-crash: $(B)/tests/unit-crash
+	$< $(PICK)
+
+test-unit: test-unit-plain test-unit-asan test-unit-tsan
+test: test-unit test-crash
