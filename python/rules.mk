@@ -7,24 +7,36 @@
 PYTHON ?= python3
 VENV ?= build/venv
 VENV_READY := $(VENV)/test.ready
-WITH_PACKAGE := PYTHONPATH=$(abspath $(B))/python
+WITH_PACKAGE := PYTHONPATH=$(abspath $(B))/python PATH="$(abspath $(B)):$$PATH"
 VENV_PYTHON := $(WITH_PACKAGE) $(VENV)/bin/python
 
 PYTHON_CFLAGS = -isystem python/third_party \
 	-isystem $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')
-EXTENSION := $(B)/python/gpushare/_core.abi3.so
-EXTENSION_OBJECTS := $(patsubst %.c,$(B)/obj/%.o,$(wildcard python/ext/*.c))
+PACKAGE_FILES := $(wildcard $(foreach folder,python/gpushare python/gpushare/torch, \
+	$(folder)/*.py $(folder)/*.pyi $(folder)/py.typed))
+CORE_OBJECTS := $(patsubst %.c,$(B)/obj/%.o,$(wildcard python/ext/*.c))
+ROWS_OBJECT := $(B)/obj/python/gpushare/torch/_rows.o
+EXTENSIONS := $(B)/python/gpushare/_core.abi3.so $(B)/python/gpushare/torch/_rows.abi3.so
 
-.PHONY: python python-package
+.PHONY: python python-package python-extensions lint-python
 
-$(EXTENSION_OBJECTS): ALL_CFLAGS += -fPIC -fvisibility=hidden $(PYTHON_CFLAGS)
+$(CORE_OBJECTS) $(ROWS_OBJECT): ALL_CFLAGS += -fPIC -fvisibility=hidden $(PYTHON_CFLAGS)
+-include $(wildcard $(ROWS_OBJECT:.o=.d))
 
-$(EXTENSION): $(EXTENSION_OBJECTS) $(LIB_A)
+$(B)/python/gpushare/_core.abi3.so: $(CORE_OBJECTS) $(LIB_A)
 	@mkdir -p $(@D)
 	$(CC) $(ALL_LDFLAGS) -shared -Wl,--exclude-libs,ALL -o $@ $^ $(LIB_LIBS)
 
-python-package: $(EXTENSION)
-	@ln -sfr $(filter-out %/__pycache__,$(wildcard python/gpushare/*)) $(<D)
+$(B)/python/gpushare/torch/_rows.abi3.so: $(ROWS_OBJECT)
+	@mkdir -p $(@D)
+	$(CC) $(ALL_LDFLAGS) -shared -o $@ $^
+
+$(addprefix $(B)/,$(PACKAGE_FILES)): $(B)/%: | %
+	@mkdir -p $(@D)
+	@ln -sfr $* $@
+
+python-extensions: $(EXTENSIONS)
+python-package: $(EXTENSIONS) $(addprefix $(B)/,$(PACKAGE_FILES)) $(B)/gpushare
 
 $(VENV)/bin/uv:
 	$(PYTHON) -m venv $(VENV)
@@ -35,6 +47,20 @@ $(VENV)/%.ready: pyproject.toml | $(VENV)/bin/uv
 	$(VENV)/bin/uv pip install --quiet --python $(VENV) --group $*
 	@touch $@
 
-python: python-package $(B)/gpushare $(VENV_READY)
+python: python-package $(VENV_READY)
 	echo $(abspath $(B))/python >$$(echo $(VENV)/lib/python3*/site-packages)/gpushare.pth
 	ln -sfr $(B)/gpushare $(VENV)/bin/
+
+lint: lint-python
+lint-python: $(VENV_READY)
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy python/gpushare python/hatch_build.py $(wildcard bench/*.py bench/*/*.py)
+	$(VENV)/bin/mypy $(wildcard examples/*/*.py)
+
+BENCH_CASES += python-latency python-queue
+.PHONY: bench-case-python-latency bench-case-python-queue
+bench-case-python-latency: python-package $(VENV)/bench.ready
+	$(VENV_PYTHON) bench/python/latency.py
+bench-case-python-queue: python-package $(VENV_READY)
+	$(VENV_PYTHON) bench/python/tensor_queue.py

@@ -6,8 +6,10 @@ Channels, whose Messages pass from process to process with no copy.
 """
 
 from gpushare._core import (
+    NO_STREAM,
     Array,
     Channel,
+    Fence,
     Message,
     Pool,
     View,
@@ -21,8 +23,10 @@ from gpushare._core import (
 )
 
 __all__ = [
+    "NO_STREAM",
     "Array",
     "Channel",
+    "Fence",
     "Message",
     "Pool",
     "View",

@@ -1,0 +1,306 @@
+// SPDX-License-Identifier: MIT
+/* Array: an object of the library. */
+#include "core.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+struct array {
+	struct owner owner;
+	struct connection *connection; /* NULL for a raw view, or once let go */
+	PyObject *name;
+};
+
+static int array_let_go(struct owner *owner, bool finalizer)
+{
+	struct array *self = (struct array *)owner;
+	struct connection *connection = self->connection;
+	struct gpushare_object *object = owner->object;
+	bool is_garbage = finalizer && owner_reaches_gpu(owner);
+
+	owner->object = NULL;
+	self->connection = NULL;
+	if (finalizer)
+		gpushare_object_drop(object);
+	else
+		WITHOUT_GIL((gpushare_object_close(object), 0));
+	if (connection) {
+		connection->has_garbage |= is_garbage;
+		connection_put(connection);
+	}
+	return 0;
+}
+
+static int array_describe(struct array *self)
+{
+	struct gpushare_object *object = self->owner.object;
+	struct view *view = &self->owner.view;
+	struct gpushare_object_info info;
+	void *data = gpushare_object_data(object);
+
+	if (check(gpushare_object_get_info(object, &info)) ||
+	    (info.flags & GPUSHARE_ON_GPU &&
+	     check(WITHOUT_GIL(gpushare_object_device_pointer(object, &data, &view->device)))))
+		return -1;
+	view->data = data;
+	view_set_bytes(view, info.size);
+	if (info.dtype != GPUSHARE_BYTES) {
+		view->dtype = info.dtype;
+		view->shape.ndim = (int)info.ndim;
+		memcpy(view->shape.sizes, info.shape, sizeof(info.shape));
+	}
+	if (!self->name)
+		self->name = from_name(info.name);
+	return self->name ? 0 : -1;
+}
+
+struct owner *array_wrap(struct connection *connection, struct gpushare_object *object,
+			 bool read_only)
+{
+	struct array *self = instance_new(array_type);
+
+	if (!self) {
+		gpushare_object_drop(object);
+		return NULL;
+	}
+	self->connection = connection ? connection_get(connection) : NULL;
+	self->owner.object = object;
+	self->owner.let_go = array_let_go;
+	self->owner.view.owner = &self->owner;
+	self->owner.view.device = HOST;
+	self->owner.view.access = read_only ? PROTECTED : WRITABLE;
+	if (array_describe(self))
+		Py_CLEAR(self);
+	return (struct owner *)self;
+}
+
+static void array_dealloc(struct array *self)
+{
+	if (self->owner.object)
+		array_let_go(&self->owner, true);
+	Py_XDECREF(self->name);
+	instance_free(self);
+}
+
+int array_publish(struct owner *array)
+{
+	int result = 0;
+
+	if (view_check(&array->view))
+		return -1;
+	owner_use(array);
+	/* Other processes have no way to wait for the kernels and copies that are filling it. */
+	if (!gpushare_object_is_published(array->object))
+		result = (owner_reaches_gpu(array) ? wait_for_gpu() : 0) ?:
+				 check(WITHOUT_GIL(gpushare_object_publish(array->object)));
+	owner_unuse(array);
+	return result;
+}
+
+static PyObject *publish(struct owner *self, NO_ARGUMENTS)
+{
+	return none_unless_failed(array_publish(self));
+}
+
+static PyObject *array_resize(struct array *self, PyObject *value)
+{
+	uint64_t size = 0;
+
+	if (to_size(value, &size) || view_check(&self->owner.view))
+		return NULL;
+	if (self->owner.users)
+		return PyErr_Format(PyExc_BufferError,
+				    "cannot resize an array that has live views");
+	/* With the GIL, so that no view is made meanwhile. */
+	return none_unless_failed(check(gpushare_object_resize(self->owner.object, size)) ?:
+					  array_describe(self));
+}
+
+struct file_copy {
+	struct gpushare_object *object;
+	uint64_t size, done;
+	int fd;
+};
+
+static int read_rest(void *context, int64_t Py_UNUSED(timeout))
+{
+	struct file_copy *copy = context;
+	uint64_t done = 0;
+	int result = gpushare_object_read_fd(copy->object, copy->done, copy->size - copy->done,
+					     copy->fd, &done);
+
+	copy->done += done;
+	return result;
+}
+
+static int copy_file(struct owner *self, PyObject *file, bool reads, struct file_copy *copy)
+{
+	int flags = O_CLOEXEC | (reads ? O_RDONLY : O_WRONLY | O_CREAT | O_TRUNC);
+	bool is_path = !PyLong_Check(file);
+	struct path path;
+	int result;
+
+	if (file == Py_None)
+		return fail(PyExc_TypeError, "expected a path or a file descriptor, not None");
+	if ((is_path && to_path(file, &path)) || (reads && view_check_writable(&self->view)) ||
+	    owner_order(self, (struct stream){ 0 }))
+		return -1;
+	copy->fd = is_path ? WITHOUT_GIL(open(path.text, flags, 0666)) :
+			     PyObject_AsFileDescriptor(file);
+	if (copy->fd < 0) {
+		if (is_path)
+			PyErr_SetFromErrnoWithFilenameObject(PyExc_OSError, file);
+		return -1;
+	}
+	if (reads)
+		result = wait_for(read_rest, copy, GPUSHARE_FOREVER, NULL);
+	else
+		result = check(WITHOUT_GIL(
+			gpushare_object_write_fd(copy->object, 0, copy->size, copy->fd)));
+	if (is_path && close(copy->fd) && !result) {
+		PyErr_SetFromErrnoWithFilenameObject(PyExc_OSError, file);
+		return -1;
+	}
+	return result;
+}
+
+static PyObject *file_method(struct owner *self, PyObject *file, bool reads)
+{
+	struct file_copy copy = { .object = self->object, .size = self->view.nbytes };
+	int result;
+
+	if (view_check(&self->view))
+		return NULL;
+	owner_use(self);
+	result = copy_file(self, file, reads, &copy);
+	owner_unuse(self);
+	return reads && !result ? PyLong_FromUnsignedLongLong(copy.done) :
+				  none_unless_failed(result);
+}
+
+static PyObject *array_read_from(struct owner *self, PyObject *file)
+{
+	return file_method(self, file, true);
+}
+
+static PyObject *array_write_to(struct owner *self, PyObject *file)
+{
+	return file_method(self, file, false);
+}
+
+static PyObject *array_phys_addr(struct owner *self, NO_ARGUMENTS)
+{
+	uint64_t address;
+
+	if (view_check(&self->view) || check(gpushare_object_phys_addr(self->object, &address)))
+		return NULL;
+	return PyLong_FromUnsignedLongLong(address);
+}
+
+int to_dmabuf_flags(ARGUMENTS, uint32_t *flags)
+{
+	bool read_only = false;
+	int result = PARSE("export_dmabuf", 0, 0, { "readonly", to_bool, &read_only });
+
+	*flags = read_only ? GPUSHARE_READ_ONLY : 0;
+	return result;
+}
+
+static PyObject *array_export_dmabuf(struct owner *self, ARGUMENTS)
+{
+	uint32_t flags;
+
+	if (to_dmabuf_flags(args, nargs, kwnames, &flags) || view_check(&self->view))
+		return NULL;
+	return from_result(gpushare_object_export_dmabuf(self->object, flags));
+}
+
+static PyObject *array_close(struct owner *self, NO_ARGUMENTS)
+{
+	return none_unless_failed(owner_close(self));
+}
+
+static PyObject *array_exit(struct owner *self, PyObject *exception)
+{
+	bool succeeded = PyTuple_Size(exception) && PyTuple_GetItem(exception, 0) == Py_None;
+	int result = succeeded && !self->closed ? array_publish(self) : 0;
+
+	return none_unless_failed(owner_close(self) ?: result);
+}
+
+static PyObject *get_pool(struct array *self, GETTER)
+{
+	if (view_check(&self->owner.view))
+		return NULL;
+	return self->connection ? pool_wrap(self->connection) : Py_NewRef(Py_None);
+}
+
+static PyObject *array_reduce(struct array *self, NO_ARGUMENTS)
+{
+	struct owner *owner = &self->owner;
+
+	if (owner_order(owner, (struct stream){ 0 }) || view_check(&owner->view))
+		return NULL;
+	if (!self->connection)
+		return PyErr_Format(PyExc_TypeError, "cannot pickle a raw view: open it again");
+	return reduce_object("_load_array", self->connection, owner->object,
+			     owner->view.access == PROTECTED);
+}
+
+static PyObject *get_name(struct array *self, GETTER)
+{
+	return Py_NewRef(self->name);
+}
+
+static PyObject *get_published(struct owner *self, GETTER)
+{
+	return view_check(&self->view) ?
+		       NULL :
+		       PyBool_FromLong(gpushare_object_is_published(self->object));
+}
+
+static PyObject *array_repr(struct array *self)
+{
+	return view_repr(&self->owner.view, "Array", PyUnicode_FromFormat(" %R", self->name));
+}
+
+static PyGetSetDef properties[] = {
+	PROPERTY("name", get_name, "The name that it had when it was opened, or None."),
+	PROPERTY("pool", get_pool, "The Pool that it is in; None for a raw view."),
+	PROPERTY("published", get_published, "Whether others can open it by name."),
+	PROPERTY("closed", owner_get_closed, "Whether close() was called."),
+	{ 0 },
+};
+
+static PyMethodDef methods[] = {
+	METHOD("publish", publish, METH_NOARGS, "($self, /)",
+	       "Let others open the array by name, once the GPU has finished filling it."),
+	METHOD("resize", array_resize, METH_O, "($self, size, /)",
+	       "Change the size of unpublished plain bytes, keeping their contents."),
+	METHOD("read_from", array_read_from, METH_O, "($self, file, /)",
+	       "Fill the array from a path or a file descriptor, and return the bytes read."),
+	METHOD("write_to", array_write_to, METH_O, "($self, file, /)",
+	       "Write the bytes to a path or a file descriptor."),
+	METHOD("phys_addr", array_phys_addr, METH_NOARGS, "($self, /)",
+	       "Return the physical address. Needs a device pool and CAP_SYS_ADMIN."),
+	METHOD("export_dmabuf", array_export_dmabuf, KEYWORDS, "($self, /, *, readonly=False)",
+	       "Return a dma-buf file descriptor for the pages. Needs a device pool."),
+	METHOD("close", array_close, METH_NOARGS, "($self, /)",
+	       "Let go of the array: now, or when its last live view goes."),
+	METHOD("__enter__", return_self, METH_NOARGS, "($self, /)", "Return self."),
+	METHOD("__exit__", array_exit, METH_VARARGS, "($self, /, *exception)",
+	       "Publish the array unless the block raised, and close it."),
+	METHOD("__reduce__", array_reduce, METH_NOARGS, "($self, /)", "Pickle by reference."),
+	{ 0 },
+};
+
+static PyType_Slot slots[] = {
+	{ Py_tp_doc, "Memory in a Pool, with a dtype and a shape. It pickles by reference." },
+	{ Py_tp_dealloc, array_dealloc },
+	{ Py_tp_repr, array_repr },
+	{ Py_tp_getset, properties },
+	{ Py_tp_methods, methods },
+	{ 0 },
+};
+
+PyType_Spec array_spec = { "gpushare.Array", sizeof(struct array), 0, SEALED, slots };

@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: MIT
+/*
+ * One library handle for each pool, however often it is opened or unpickled. A connection outlasts
+ * its users while a pickle's ticket is out, or while it has garbage, which no finalizer may collect.
+ */
+#include "core.h"
+
+static struct connection *connections;
+
+struct connection *connection_get(struct connection *connection)
+{
+	connection->users++;
+	return connection;
+}
+
+struct connection *connection_find(uint64_t id)
+{
+	for (struct connection *each = connections; each; each = each->next)
+		if (gpushare_pool_id(each->pool) == id)
+			return connection_get(each);
+	return NULL;
+}
+
+/* Absolute, since a pickle may be loaded in another working directory. */
+static PyObject *path_of(struct gpushare_pool *pool)
+{
+	struct gpushare_pool_info info;
+
+	if (check(gpushare_pool_get_info(pool, &info)))
+		return NULL;
+	if (!info.path)
+		return Py_NewRef(Py_None);
+	return call_python("_convert", "absolute_path", "(y)", info.path);
+}
+
+struct connection *connection_adopt(struct gpushare_pool *pool)
+{
+	PyObject *path = path_of(pool);
+	struct connection *connection = path ? connection_find(gpushare_pool_id(pool)) : NULL;
+
+	if (connection && connection->path == Py_None) {
+		Py_DECREF(connection->path);
+		connection->path = Py_NewRef(path);
+	} else if (path && !connection) {
+		connection = PyMem_Malloc(sizeof(*connection));
+		if (connection) {
+			*connection = (struct connection){ connections, pool, path, .users = 1 };
+			connections = connection;
+			return connection;
+		}
+		PyErr_NoMemory();
+	}
+	Py_XDECREF(path);
+	gpushare_pool_close(pool);
+	return connection;
+}
+
+static bool is_unused(const struct connection *connection)
+{
+	return !connection->users && !gpushare_pool_has_tickets(connection->pool);
+}
+
+/* Returns the handle, for the caller to close. */
+static struct gpushare_pool *connection_free(struct connection *connection)
+{
+	struct gpushare_pool *pool = connection->pool;
+	struct connection **link = &connections;
+
+	while (*link != connection)
+		link = &(*link)->next;
+	*link = connection->next;
+	Py_DECREF(connection->path);
+	PyMem_Free(connection);
+	return pool;
+}
+
+void connection_put(struct connection *connection)
+{
+	connection->users--;
+	if (!connection->has_garbage && is_unused(connection))
+		gpushare_pool_close(connection_free(connection));
+}
+
+void connection_collect(struct connection *connection)
+{
+	connection_get(connection)->has_garbage = false;
+	WITHOUT_GIL((gpushare_pool_collect(connection->pool), 0));
+	connection_put(connection);
+}
+
+void connections_sweep(void)
+{
+	/* The list may change whenever the GIL is dropped, so each step starts from its head. */
+	for (struct connection *each = connections; each;) {
+		if (each->has_garbage) {
+			connection_collect(each);
+			each = connections;
+		} else if (is_unused(each)) {
+			gpushare_pool_close(connection_free(each));
+			each = connections;
+		} else {
+			each = each->next;
+		}
+	}
+}
+
+PyObject *reduce_object(const char *loader, struct connection *connection,
+			struct gpushare_object *object, bool read_only)
+{
+	struct gpushare_ref ref;
+	PyObject *pool;
+
+	if (check(gpushare_object_share(object, &ref)))
+		return NULL;
+	pool = pool_wrap(connection);
+	if (!pool)
+		return NULL;
+	return Py_BuildValue("N(Ny#N)", module_attribute("_core", loader), pool, &ref,
+			     (Py_ssize_t)sizeof(ref), PyBool_FromLong(read_only));
+}

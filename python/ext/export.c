@@ -1,0 +1,326 @@
+// SPDX-License-Identifier: MIT
+/* A View through the buffer protocol, DLPack and the CUDA array interface. */
+#include "core.h"
+
+#include <dlpack/dlpack.h>
+
+static const struct {
+	const char *format; /* the struct module's; NULL if it has none */
+	char kind; /* NumPy's */
+	DLDataTypeCode code;
+} dtypes[] = {
+	[GPUSHARE_BOOL] = { "?", 'b', kDLBool },
+	[GPUSHARE_INT8] = { "b", 'i', kDLInt },
+	[GPUSHARE_INT16] = { "h", 'i', kDLInt },
+	[GPUSHARE_INT32] = { "i", 'i', kDLInt },
+	[GPUSHARE_INT64] = { "l", 'i', kDLInt },
+	[GPUSHARE_UINT8] = { "B", 'u', kDLUInt },
+	[GPUSHARE_UINT16] = { "H", 'u', kDLUInt },
+	[GPUSHARE_UINT32] = { "I", 'u', kDLUInt },
+	[GPUSHARE_UINT64] = { "L", 'u', kDLUInt },
+	[GPUSHARE_FLOAT16] = { "e", 'f', kDLFloat },
+	[GPUSHARE_BFLOAT16] = { NULL, 'V', kDLBfloat },
+	[GPUSHARE_FLOAT32] = { "f", 'f', kDLFloat },
+	[GPUSHARE_FLOAT64] = { "d", 'f', kDLFloat },
+	[GPUSHARE_COMPLEX64] = { "Zf", 'c', kDLComplex },
+	[GPUSHARE_COMPLEX128] = { "Zd", 'c', kDLComplex },
+	[GPUSHARE_FLOAT8_E4M3FN] = { NULL, 'V', kDLFloat8_e4m3fn },
+	[GPUSHARE_FLOAT8_E5M2] = { NULL, 'V', kDLFloat8_e5m2 },
+};
+
+_Static_assert(sizeof(long) == sizeof(int64_t), "formats and shapes assume a 64-bit long");
+
+static void fill_strides(const struct shape *shape, int64_t unit, int64_t *strides)
+{
+	for (int i = shape->ndim - 1; i >= 0; i--) {
+		strides[i] = unit;
+		unit *= shape->sizes[i] ?: 1;
+	}
+}
+
+static int check_on_host(struct view *view)
+{
+	if (view->device == HOST)
+		return 0;
+	return fail(PyExc_BufferError,
+		    "this is GPU memory: pass it to a GPU framework, or copy it out with bytes()");
+}
+
+/*
+ * For consumers that keep a reference to @view and never say when they are done. Any other view
+ * is a use by itself, but an owner must now keep its memory until it is deallocated.
+ */
+static void lend(struct view *view)
+{
+	struct owner *owner = view->owner;
+
+	if (view == &owner->view && !owner->lent) {
+		owner->lent = true;
+		owner->users++;
+	}
+}
+
+/*
+ * The buffer's object is a View of its own, whose life is the use: torch.frombuffer() releases the
+ * buffer at once and keeps only that object.
+ */
+int view_get_buffer(struct view *self, Py_buffer *buffer, int flags)
+{
+	const char *format = dtypes[self->dtype].format;
+	bool is_shaped = flags & PyBUF_ND;
+	struct view *view;
+
+	buffer->obj = NULL;
+	if (check_on_host(self) || (flags & PyBUF_WRITABLE && view_check_writable(self)))
+		return -1;
+	/* NumPy then turns to __array__. Any stand-in format would give it wrong numbers. */
+	if (flags & PyBUF_FORMAT && !format)
+		return fail(PyExc_BufferError, "buffers have no format for %s: use view('uint8')",
+			    gpushare_dtype_name(self->dtype));
+	if ((flags & PyBUF_F_CONTIGUOUS) == PyBUF_F_CONTIGUOUS && self->shape.ndim > 1)
+		return fail(PyExc_BufferError, "the layout is C's, not Fortran's");
+	view = owner_order(self->owner, (struct stream){ 0 }) ? NULL : view_derive(self);
+	if (!view)
+		return -1;
+	/* This is how numpy.ndarray(buffer=self) asks, and it keeps self alone. */
+	if ((flags & ~PyBUF_WRITABLE) == PyBUF_ANY_CONTIGUOUS)
+		lend(self);
+	*buffer = (Py_buffer){
+		.buf = view->data,
+		.obj = (PyObject *)view,
+		.len = view->nbytes,
+		.itemsize = (Py_ssize_t)gpushare_dtype_size(view->dtype),
+		.readonly = view->access != WRITABLE,
+		.ndim = is_shaped ? view->shape.ndim : 1,
+		.format = flags & PyBUF_FORMAT ? (char *)format : NULL,
+		.shape = is_shaped && view->shape.ndim ? view->shape.sizes : NULL,
+	};
+	if (buffer->shape && (flags & PyBUF_STRIDES) == PyBUF_STRIDES) {
+		fill_strides(&view->shape, buffer->itemsize, view->strides);
+		buffer->strides = view->strides;
+	}
+	return 0;
+}
+
+/* Nothing to do, but without it numpy.frombuffer() would not keep the buffer. */
+void view_release_buffer(struct view *Py_UNUSED(self), Py_buffer *Py_UNUSED(buffer))
+{
+}
+
+PyObject *view_bytes(struct view *self, NO_ARGUMENTS)
+{
+	PyObject *bytes = view_check(self) ? NULL : PyBytes_FromStringAndSize(NULL, self->nbytes);
+
+	if (bytes && view_read(self, PyBytes_AsString(bytes)))
+		Py_CLEAR(bytes);
+	return bytes;
+}
+
+PyObject *view_numpy(struct view *self, ARGUMENTS)
+{
+	PyObject *dtype = Py_None, *copy = Py_None;
+
+	if (PARSE("__array__", 0, 2, { "dtype", to_object, &dtype },
+		  { "copy", to_object, &copy }) ||
+	    view_check(self) || check_on_host(self))
+		return NULL;
+	return call_python("_convert", "to_numpy", "(OOO)", self, dtype, copy);
+}
+
+static bool is_called_from(const char *package)
+{
+	PyObject *globals = PyEval_GetGlobals();
+	PyObject *module = globals ? PyDict_GetItemString(globals, "__name__") : NULL;
+	const char *name = NULL;
+
+	if (!module || to_text(module, &name)) {
+		PyErr_Clear();
+		return false;
+	}
+	return strcspn(name, ".") == strlen(package) && !strncmp(name, package, strlen(package));
+}
+
+/*
+ * Refuses memory that a write would fault on, unless the consumer will not write. No protocol says
+ * who that is: PyTorch and CuPy take a read-only flag and ignore it, while JAX and TensorFlow take
+ * none and never write. So go by the calling module.
+ */
+static int guard(struct view *view, bool has_flag)
+{
+	if (view->access != PROTECTED || view->unguarded || is_called_from("jax") ||
+	    is_called_from("tensorflow") ||
+	    (has_flag && view->device == HOST && !is_called_from("torch")))
+		return 0;
+	return fail(
+		PyExc_BufferError,
+		"the array is read-only, and this consumer would let a write crash the process: "
+		"open it writable, or pass array.unguarded() if you will only read");
+}
+
+struct tensor {
+	union {
+		DLManagedTensor legacy;
+		DLManagedTensorVersioned versioned;
+	};
+	struct view *view; /* NULL if the tensor has a copy */
+	void *copy;
+	int64_t shape[GPUSHARE_DIMS_MAX], strides[GPUSHARE_DIMS_MAX];
+};
+
+/* Consumers call this from any thread, and even once Python has shut down. */
+static void tensor_delete(void *managed)
+{
+	struct tensor *tensor = managed;
+
+	if (tensor->view && Py_IsInitialized()) {
+		PyGILState_STATE state = PyGILState_Ensure();
+
+		Py_DECREF(tensor->view);
+		PyGILState_Release(state);
+	}
+	free(tensor->copy);
+	free(tensor);
+}
+
+static void delete_legacy(DLManagedTensor *managed)
+{
+	tensor_delete(managed);
+}
+
+static void delete_versioned(DLManagedTensorVersioned *managed)
+{
+	tensor_delete(managed);
+}
+
+/* A consumer that takes the tensor over renames the capsule "used_...". */
+static void capsule_delete(PyObject *capsule)
+{
+	const char *name = PyCapsule_GetName(capsule);
+
+	if (name && !strncmp(name, "dltensor", strlen("dltensor")))
+		tensor_delete(PyCapsule_GetPointer(capsule, name));
+}
+
+static DLDevice device_of(const struct view *view)
+{
+	return view->device == HOST ? (DLDevice){ kDLCPU, 0 } : (DLDevice){ kDLCUDA, view->device };
+}
+
+static int tensor_fill(struct tensor *tensor, struct view *view, struct stream stream, bool copy)
+{
+	const size_t alignment = 256; /* DLPack's */
+
+	memcpy(tensor->shape, view->shape.sizes, sizeof(tensor->shape));
+	fill_strides(&view->shape, 1, tensor->strides);
+	if (!copy) {
+		tensor->view = owner_order(view->owner, stream) ? NULL : view_derive(view);
+		return tensor->view ? 0 : -1;
+	}
+	if (posix_memalign(&tensor->copy, alignment, view->nbytes ?: 1)) {
+		PyErr_NoMemory();
+		return -1;
+	}
+	return view_read(view, tensor->copy);
+}
+
+static PyObject *make_capsule(struct view *view, struct stream stream, bool is_versioned, bool copy)
+{
+	struct tensor *tensor = calloc(1, sizeof(*tensor));
+	bool is_read_only = view->access != WRITABLE && !view->unguarded;
+	PyObject *capsule = NULL;
+
+	if (!tensor)
+		return PyErr_NoMemory();
+	if (!tensor_fill(tensor, view, stream, copy)) {
+		DLTensor described = {
+			.data = copy ? tensor->copy : view->data,
+			.device = copy ? (DLDevice){ kDLCPU, 0 } : device_of(view),
+			.ndim = view->shape.ndim,
+			.dtype = { dtypes[view->dtype].code, 8 * gpushare_dtype_size(view->dtype),
+				   1 },
+			.shape = tensor->shape,
+			.strides = tensor->strides,
+		};
+
+		if (is_versioned)
+			tensor->versioned = (DLManagedTensorVersioned){
+				.version = { DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION },
+				.deleter = delete_versioned,
+				.flags = copy ? DLPACK_FLAG_BITMASK_IS_COPIED :
+						is_read_only * DLPACK_FLAG_BITMASK_READ_ONLY,
+				.dl_tensor = described,
+			};
+		else
+			tensor->legacy = (DLManagedTensor){ described, NULL, delete_legacy };
+		capsule = PyCapsule_New(tensor, is_versioned ? "dltensor_versioned" : "dltensor",
+					capsule_delete);
+	}
+	if (!capsule)
+		tensor_delete(tensor);
+	return capsule;
+}
+
+static int to_pair(PyObject *value, void *out)
+{
+	int *pair = out;
+
+	if (value == Py_None)
+		return 0;
+	if (!PyTuple_Check(value))
+		return fail(PyExc_TypeError, "expected a tuple of two ints, not %R", value);
+	return PyArg_ParseTuple(value, "ii", &pair[0], &pair[1]) ? 0 : -1;
+}
+
+PyObject *view_dlpack(struct view *self, ARGUMENTS)
+{
+	DLDevice here = device_of(self);
+	int version[2] = { 0, 0 }, device[2] = { here.device_type, here.device_id };
+	struct stream stream = { 0 };
+	PyObject *copy = Py_None;
+	bool moves, copies;
+
+	if (PARSE("__dlpack__", 0, 0, { "stream", to_stream, &stream },
+		  { "max_version", to_pair, version }, { "dl_device", to_pair, device },
+		  { "copy", to_object, &copy }) ||
+	    view_check(self))
+		return NULL;
+	moves = device[0] != (int)here.device_type || device[1] != here.device_id;
+	copies = moves || copy == Py_True;
+	if (copies && (device[0] != kDLCPU || copy == Py_False))
+		return PyErr_Format(PyExc_BufferError,
+				    "cannot export to DLPack device (%d, %d) with copy=%R: "
+				    "use gpu() for a view, or upload() for a copy",
+				    device[0], device[1], copy);
+	if (!copies && guard(self, version[0] >= 1))
+		return NULL;
+	/* On a GPU, no stream means the legacy default one. */
+	stream.given = self->device != HOST;
+	return make_capsule(self, stream, version[0] >= 1, copies);
+}
+
+PyObject *view_dlpack_device(struct view *self, NO_ARGUMENTS)
+{
+	DLDevice device = device_of(self);
+
+	return Py_BuildValue("(ii)", device.device_type, device.device_id);
+}
+
+PyObject *view_cuda_array_interface(struct view *self, GETTER)
+{
+	size_t size = gpushare_dtype_size(self->dtype);
+
+	if (self->device == HOST)
+		return PyErr_Format(PyExc_AttributeError,
+				    "host memory has no __cuda_array_interface__: use gpu()");
+	if (guard(self, true) || owner_order(self->owner, (struct stream){ 0 }) || view_check(self))
+		return NULL;
+	lend(self);
+	/* PyTorch refuses the read-only flag, so it is not set where a write does no harm to us. */
+	return Py_BuildValue("{sN sN s(NN) sO sO si}", "shape",
+			     from_shape(self->shape.sizes, self->shape.ndim), "typestr",
+			     PyUnicode_FromFormat("%c%c%zu", size == 1 ? '|' : '<',
+						  dtypes[self->dtype].kind, size),
+			     "data", PyLong_FromVoidPtr(self->nbytes ? self->data : NULL),
+			     PyBool_FromLong(self->access == PROTECTED && !self->unguarded),
+			     "strides", Py_None, "stream", Py_None, "version", 3);
+}

@@ -1,0 +1,230 @@
+// SPDX-License-Identifier: MIT
+/* The module, and its functions that belong to no type. */
+#include "core.h"
+
+#include <pthread.h>
+
+PyTypeObject *pool_type, *view_type, *array_type, *message_type, *channel_type, *fence_type;
+unsigned int fork_generation = 1;
+
+void *instance_new(PyTypeObject *type)
+{
+	return PyType_GenericAlloc(type, 0);
+}
+
+void instance_free(void *self)
+{
+	PyTypeObject *type = Py_TYPE((PyObject *)self);
+
+	PyObject_Free(self);
+	Py_DECREF(type);
+}
+
+PyObject *return_self(PyObject *self, NO_ARGUMENTS)
+{
+	return Py_NewRef(self);
+}
+
+PyObject *module_attribute(const char *module, const char *name)
+{
+	PyObject *imported, *attribute;
+	char path[64];
+
+	snprintf(path, sizeof(path), "gpushare.%s", module);
+	imported = PyImport_ImportModule(path);
+	attribute = imported ? PyObject_GetAttrString(imported, name) : NULL;
+	Py_XDECREF(imported);
+	return attribute;
+}
+
+PyObject *call_python(const char *module, const char *function, const char *format, ...)
+{
+	PyObject *arguments, *callable, *result;
+	va_list values;
+
+	va_start(values, format);
+	arguments = Py_VaBuildValue(format, values);
+	va_end(values);
+	callable = arguments ? module_attribute(module, function) : NULL;
+	result = callable ? PyObject_CallObject(callable, arguments) : NULL;
+	Py_XDECREF(callable);
+	Py_XDECREF(arguments);
+	return result;
+}
+
+int flush_at_exit(void)
+{
+	static unsigned int armed_in;
+	PyObject *none;
+
+	if (armed_in == fork_generation)
+		return 0;
+	armed_in = fork_generation;
+	none = call_python("_processes", "flush_at_exit", "()");
+	Py_XDECREF(none);
+	return none ? 0 : -1;
+}
+
+static PyObject *flush(PyObject *Py_UNUSED(module), NO_ARGUMENTS)
+{
+	channels_flush();
+	connections_sweep();
+	return Py_NewRef(Py_None);
+}
+
+static PyObject *find_pool(PyObject *Py_UNUSED(module), PyObject *value)
+{
+	uint64_t id = PyLong_AsUnsignedLongLong(value);
+	struct connection *connection = PyErr_Occurred() ? NULL : connection_find(id);
+	PyObject *pool;
+
+	if (!connection)
+		return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+	pool = pool_wrap(connection);
+	connection_put(connection);
+	return pool;
+}
+
+static PyObject *default_path(PyObject *Py_UNUSED(module), NO_ARGUMENTS)
+{
+	char path[PATH_MAX];
+
+	return check(gpushare_pool_default_path(path, sizeof(path))) ?
+		       NULL :
+		       PyUnicode_DecodeFSDefault(path);
+}
+
+static PyObject *parse_size(PyObject *Py_UNUSED(module), PyObject *value)
+{
+	uint64_t size = 0;
+
+	return to_size(value, &size) ? NULL : PyLong_FromUnsignedLongLong(size);
+}
+
+static PyObject *format_size(PyObject *Py_UNUSED(module), PyObject *value)
+{
+	char text[GPUSHARE_SIZE_TEXT];
+	uint64_t size = 0;
+
+	return to_size(value, &size) ? NULL :
+				       PyUnicode_FromString(gpushare_size_format(size, text));
+}
+
+static PyObject *describe_gpu(int device)
+{
+	struct gpushare_gpu_info info;
+
+	if (check(gpushare_gpu_get_info(device, &info)))
+		return NULL;
+	return Py_BuildValue("{ss ss sy# sk si sN sN sN}", "name", info.name, "pci_bus_id",
+			     info.pci_bus_id, "uuid", info.uuid, (Py_ssize_t)sizeof(info.uuid),
+			     "memory", info.memory, "node", info.node, "can_pin",
+			     PyBool_FromLong(info.can_pin), "can_pin_read_only",
+			     PyBool_FromLong(info.can_pin_read_only), "integrated",
+			     PyBool_FromLong(info.integrated));
+}
+
+static PyObject *gpus(PyObject *Py_UNUSED(module), NO_ARGUMENTS)
+{
+	int count = WITHOUT_GIL(gpushare_gpu_count());
+	PyObject *list = count != -ENODEV && check(count) ? NULL : PyList_New(0);
+
+	for (int device = 0; list && device < count; device++)
+		if (append_new(list, describe_gpu(device)))
+			Py_CLEAR(list);
+	return list;
+}
+
+static PyObject *synchronize(PyObject *Py_UNUSED(module), PyObject *value)
+{
+	struct stream stream;
+
+	if (to_stream(value, &stream))
+		return NULL;
+	return none_unless_failed(
+		stream.given ? check(WITHOUT_GIL(gpushare_stream_synchronize(stream.handle))) :
+			       wait_for_gpu());
+}
+
+static PyMethodDef functions[] = {
+	METHOD("default_path", default_path, METH_NOARGS, "($module, /)",
+	       "Return $GPUSHARE_POOL, else /dev/gpushare if it exists, else the user's shared pool."),
+	METHOD("parse_size", parse_size, METH_O, "($module, size, /)",
+	       "Return the bytes in '512M', '2 GiB' or '1.5g'. Every unit is a power of 1024."),
+	METHOD("format_size", format_size, METH_O, "($module, size, /)",
+	       "Return a size as text, such as '1.5 GiB'."),
+	METHOD("gpus", gpus, METH_NOARGS, "($module, /)",
+	       "Describe the CUDA devices that this process sees, if any. Makes no context."),
+	METHOD("synchronize", synchronize, METH_O, "($module, stream, /)",
+	       "Wait for a stream, or if it is None for all GPU work queued so far."),
+	METHOD("open_raw", array_open_raw, KEYWORDS, "($module, /, path=None, *, readonly=False)",
+	       "Return a device's whole region as one Array, with no pool and no allocator."),
+	METHOD("_find_pool", find_pool, METH_O, "($module, id, /)",
+	       "Return the pool with this id if it is open in this process, else None."),
+	METHOD("_load_array", array_load, KEYWORDS, "($module, pool, ref, readonly, /)",
+	       "Unpickle an Array."),
+	METHOD("_load_channel", channel_load, KEYWORDS, "($module, pool, ref, readonly, /)",
+	       "Unpickle a Channel."),
+	METHOD("_flush", flush, METH_NOARGS, "($module, /)",
+	       "Finish all publishes that wait for the GPU."),
+	{ 0 },
+};
+
+static PyTypeObject *add_type(PyObject *module, PyType_Spec *spec, PyTypeObject *base)
+{
+	PyTypeObject *type = (PyTypeObject *)PyType_FromSpecWithBases(spec, (PyObject *)base);
+
+	if (type && PyModule_AddType(module, type))
+		Py_CLEAR(type);
+	return type;
+}
+
+static void count_fork(void)
+{
+	fork_generation++;
+}
+
+static int populate(PyObject *module)
+{
+	static const struct {
+		PyTypeObject **type;
+		PyType_Spec *spec;
+		PyTypeObject **base;
+	} types[] = {
+		{ &pool_type, &pool_spec, NULL },
+		{ &view_type, &view_spec, NULL },
+		{ &array_type, &array_spec, &view_type },
+		{ &message_type, &message_spec, &view_type },
+		{ &channel_type, &channel_spec, NULL },
+		{ &fence_type, &fence_spec, NULL },
+	};
+
+	for (size_t i = 0; i < COUNT(types); i++) {
+		*types[i].type =
+			add_type(module, types[i].spec, types[i].base ? *types[i].base : NULL);
+		if (!*types[i].type)
+			return -1;
+	}
+	if (pthread_atfork(NULL, NULL, count_fork))
+		return fail(PyExc_MemoryError, "cannot add a fork handler");
+	return PyModule_AddStringConstant(module, "__version__", gpushare_version()) ?:
+		       PyModule_AddIntConstant(module, "NO_STREAM", (intptr_t)GPUSHARE_NO_STREAM);
+}
+
+PyMODINIT_FUNC PyInit__core(void);
+
+PyMODINIT_FUNC PyInit__core(void)
+{
+	static PyModuleDef definition = {
+		PyModuleDef_HEAD_INIT,
+		.m_name = "gpushare._core",
+		.m_doc = "The binding of libgpushare.",
+		.m_size = -1,
+		.m_methods = functions,
+	};
+	PyObject *module = PyModule_Create(&definition);
+
+	if (module && populate(module))
+		Py_CLEAR(module);
+	return module;
+}

@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: MIT
+"""The extension's knowledge of other libraries' objects."""
+
+import os
+from typing import Any
+
+from gpushare._core import View
+
+_BUILTIN_DTYPES = {int: "int64", float: "float64", complex: "complex128"}
+_DLPACK_GPU_TYPES = (2, 13)  # kDLCUDA, kDLCUDAManaged
+_DLPACK_DEFAULT_STREAM = 1
+
+
+def absolute_path(path: bytes) -> str:
+    return os.path.abspath(os.fsdecode(path))
+
+
+def dtype_name(dtype: Any) -> str:
+    if isinstance(dtype, type):
+        return _BUILTIN_DTYPES.get(dtype, dtype.__name__)
+    if hasattr(dtype, "as_numpy_dtype"):  # TensorFlow
+        return str(dtype.name)
+    # NumPy's .name would hide a foreign byte order, which str() shows and the library refuses.
+    return str(dtype).removeprefix("torch.")
+
+
+def stream_handle(stream: Any) -> Any:
+    if hasattr(stream, "__cuda_stream__"):
+        return stream.__cuda_stream__()[1]
+    for attribute in ("cuda_stream", "ptr"):  # older PyTorch and CuPy
+        if hasattr(stream, attribute):
+            return getattr(stream, attribute)
+    if hasattr(stream, "__index__"):
+        return stream
+    raise TypeError(f"expected a CUDA stream or its handle, not {type(stream)}")
+
+
+def layout(data: Any) -> tuple[Any, Any]:
+    """Return the shape and dtype, or the size and None, that Pool.put() gives `data`."""
+    if hasattr(data, "dtype"):
+        return tuple(data.shape), data.dtype
+    return memoryview(data).nbytes, None
+
+
+def export(memory: Any, writable: bool, stream: int) -> Any:
+    """Return a DLPack capsule or a contiguous buffer, for memory that gave no plain buffer."""
+    if isinstance(memory, View) and not writable:
+        memory = memory.unguarded()
+    elif isinstance(memory, View) and memory.readonly:
+        raise BufferError("cannot copy into read-only memory")
+
+    if hasattr(memory, "detach") and not writable:  # PyTorch
+        memory = memory.detach().resolve_conj().resolve_neg().contiguous()
+    is_dlpack = hasattr(memory, "__dlpack_device__")
+    if is_dlpack and memory.__dlpack_device__()[0] in _DLPACK_GPU_TYPES:
+        return memory.__dlpack__(stream=stream or _DLPACK_DEFAULT_STREAM)
+    if hasattr(memory, "tobytes") and not writable:  # strided NumPy arrays and memoryviews
+        return memory.tobytes()
+    if is_dlpack:
+        return memory.__dlpack__()
+    return memory
+
+
+def to_numpy(view: View, dtype: Any, copy: bool | None) -> Any:
+    import numpy
+
+    if view.dtype.startswith(("bfloat", "float8")):
+        import ml_dtypes  # noqa: F401 (teaches NumPy these names)
+
+    array = numpy.asarray(view.view("uint8", -1)).view(view.dtype).reshape(view.shape)
+    return numpy.array(array, dtype, copy=copy) if copy else numpy.asarray(array, dtype)

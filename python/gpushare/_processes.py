@@ -1,0 +1,46 @@
+# SPDX-License-Identifier: MIT
+"""How a pool reaches another process, and what a process finishes before it exits."""
+
+import errno
+import os
+from collections.abc import Callable
+from multiprocessing import reduction, util
+from typing import Any
+
+from gpushare._core import Pool, _find_pool, _flush
+
+
+def reduce_pool(pool: Pool) -> tuple[Callable[..., Pool], tuple[Any, ...]]:
+    if pool.path is None:
+        return _load_by_fd, (pool.id, reduction.DupFd(pool.fileno()))
+    return _load_by_path, (pool.id, pool.path)
+
+
+def _load_by_path(pool_id: int, path: str) -> Pool:
+    pool = _find_pool(pool_id) or Pool(path, create=False)
+    if pool.id != pool_id:
+        raise FileNotFoundError(errno.ENOENT, "the pickled pool was destroyed", path)
+    return pool
+
+
+def _load_by_fd(pool_id: int, sent: Any) -> Pool:
+    pool = _find_pool(pool_id)
+    try:
+        # Fetched even if the pool is open here, or the sender would keep its duplicate.
+        fd = sent.detach()
+    except (OSError, EOFError) as error:
+        if pool:
+            return pool
+        raise FileNotFoundError(
+            errno.ENOENT,
+            "the pickled private pool is gone: its sender exited, or the pickle was loaded before",
+        ) from error
+    try:
+        return pool or Pool.from_fd(fd)
+    finally:
+        os.close(fd)
+
+
+def flush_at_exit() -> None:
+    # Unlike atexit, this also runs in multiprocessing's children.
+    util.Finalize(None, _flush, exitpriority=0)

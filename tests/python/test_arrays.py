@@ -1,0 +1,232 @@
+# SPDX-License-Identifier: MIT
+"""Pools and arrays: making, finding, filling and failing."""
+
+import errno
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy
+import pytest
+import torch
+from support import objects, run, run_python
+
+import gpushare
+
+
+def test_array_is_made_once_then_opened(pool):
+    made = pool.array("weights", (2, 3), "float32")
+    assert not numpy.asarray(made).any()
+    numpy.asarray(made)[1, 2] = 7
+    for other in (pool.array("weights", [2, 3], numpy.float32), pool.open("weights")):
+        assert (other.name, other.shape, other.dtype) == ("weights", (2, 3), "float32")
+        assert (other.ndim, other.nbytes, other.device, len(other)) == (2, 24, None, 2)
+        assert numpy.asarray(other)[1, 2] == 7
+    assert repr(made) == "<gpushare.Array 'weights' float32 (2, 3)>"
+    with pytest.raises(FileExistsError, match="weights"):
+        pool.array("weights", (3, 2), "float32")
+
+
+def test_named_array_outlives_its_process_and_the_command_sees_it(pool):
+    run_python("gpushare.Pool().put('greeting', b'hello')")
+    assert bytes(pool.open("greeting")) == b"hello"
+    assert run("gpushare", "get", "greeting") == "hello"
+    pool.remove("greeting")
+    assert pool.info()["used"] == 0
+
+
+@pytest.mark.parametrize(
+    ("given", "name"),
+    [
+        (numpy.dtype("int16"), "int16"),
+        (numpy.bool_, "bool"),
+        (torch.bfloat16, "bfloat16"),
+        (float, "float64"),
+        (int, "int64"),
+    ],
+)
+def test_dtypes_as_frameworks_spell_them(pool, given, name):
+    assert pool.array(None, 1, given).dtype == name
+
+
+def test_sizes_and_shapes_as_people_give_them(pool):
+    assert pool.array(None, "1.5 KiB").shape == (1536,)
+    assert pool.array(None, numpy.int64(3), "int8").shape == (3,)
+    assert pool.array(None, torch.Size([2, 1]), "int8").shape == (2, 1)
+    assert numpy.asarray(pool.array(None, (), "int32")).shape == ()
+    assert numpy.asarray(pool.array(None, (0, 4), "int32")).shape == (0, 4)
+    assert gpushare.format_size(gpushare.parse_size("1.5g")) == "1.5 GiB"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error"),
+    [
+        (("a", (2, -1), "int8"), ValueError),
+        (("a", (1,) * 17, "int8"), ValueError),
+        (("a", (1 << 40, 1 << 40), "int8"), ValueError),
+        (("a", 1 << 70), ValueError),
+        (("a", 1 << 50), MemoryError),
+        (("a", "lots"), ValueError),
+        (("a", 2.5), TypeError),
+        (("a", (2, 3)), TypeError),
+        (("a", 4, "float7"), ValueError),
+        (("a", 4, numpy.dtype(">f4")), ValueError),
+        (("a", 4, object), ValueError),
+        (("a\0b", 4), ValueError),
+        (("a\nb", 4), ValueError),
+        (("a" * 256, 4), ValueError),
+        ((b"a", 4), TypeError),
+        (("a",), TypeError),
+        (("a", 4, "int8", 0), TypeError),
+    ],
+)
+def test_bad_arguments_leave_nothing_behind(pool, arguments, error):
+    with pytest.raises(error):
+        pool.array(*arguments)
+    assert objects(pool) == 0
+
+
+def test_keywords_are_checked(pool):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'wait'"):
+        pool.open("a", wait=1)
+    with pytest.raises(TypeError, match="multiple values"):
+        pool.open("a", name="a")
+
+
+def test_missing_things(pool, pool_path):
+    with pytest.raises(FileNotFoundError, match="nothing"):
+        pool.open("nothing")
+    with pytest.raises(TimeoutError, match="nothing"):
+        pool.open("nothing", timeout=0.01)
+    with pytest.raises(FileNotFoundError):
+        pool.remove("nothing")
+    with pytest.raises(FileNotFoundError):
+        gpushare.Pool(pool_path + "-other", create=False)
+    with pytest.raises(FileNotFoundError):
+        gpushare.open_raw(pool_path + "-other")
+
+
+def test_others_see_a_created_array_only_once_it_is_published(pool):
+    with pool.create("table", 4, "int32") as table:
+        numpy.asarray(table)[:] = 5
+        assert not table.published
+        with pytest.raises(FileNotFoundError):
+            pool.open("table")
+    assert numpy.asarray(pool.open("table")).tolist() == [5] * 4
+
+    with pytest.raises(KeyError), pool.create("broken", 4):
+        raise KeyError
+    assert [entry["name"] for entry in pool.list()] == ["table"]
+
+
+def test_one_of_many_racers_fills(pool):
+    fills = []
+
+    def fill(array):
+        fills.append(array.published)
+        threading.Event().wait(0.15)
+        numpy.asarray(array)[:] = 9
+
+    with ThreadPoolExecutor(4) as threads:
+        seen = threads.map(lambda _: bytes(pool.array("t", 2, fill=fill)), range(4))
+        assert list(seen) == [b"\x09\x09"] * 4
+    assert fills == [False]
+
+
+def test_failed_fill_frees_the_name(pool):
+    with pytest.raises(ZeroDivisionError):
+        pool.array("t", 2, fill=lambda array: 1 / 0)
+    assert bytes(pool.array("t", 2, fill=lambda array: array.download(b"ok"), timeout=0)) == b"ok"
+
+
+@pytest.mark.parametrize("framework", [numpy.asarray, torch.as_tensor])
+def test_put_copies_any_layout(pool, framework):
+    data = framework(numpy.arange(24.0).reshape(2, 3, 4))
+    for source in (data, data[:, ::2], data[0].T, data[1, 1, 1]):
+        numpy.testing.assert_array_equal(pool.put(None, source), source, strict=False)
+
+
+def test_put_replaces_only_when_asked(pool):
+    old = pool.put("model", b"old")
+    with pytest.raises(FileExistsError):
+        pool.put("model", b"new")
+    pool.put("model", b"new", replace=True)
+    assert (bytes(old), bytes(pool.open("model"))) == (b"old", b"new")
+
+
+def test_copies_check_size_and_access(pool):
+    array = pool.put("a", b"abcd")
+    target = bytearray(2)
+    array.view(shape=2, offset=1).upload(target)
+    assert target == b"bc"
+    with pytest.raises(ValueError, match="2 bytes, not 4"):
+        array.download(target)
+    with pytest.raises(BufferError):
+        array.upload(b"1234")
+    with pytest.raises(BufferError):
+        pool.open("a", readonly=True).download(b"1234")
+    with pytest.raises(BufferError):
+        array.upload(pool.open("a", readonly=True))
+    with pytest.raises(ValueError, match="contiguous"):
+        array.upload(torch.zeros(8, dtype=torch.uint8)[::2])
+    assert bytes(array) == b"abcd"
+
+
+def test_files_and_resizing(pool, tmp_path):
+    data = os.urandom(5000)
+    (tmp_path / "in").write_bytes(data)
+    array = pool.create("file", "8K")
+    assert array.read_from(tmp_path / "in") == 5000
+    with memoryview(array), pytest.raises(BufferError):
+        array.resize(5000)
+    array.resize(5000)
+    array.write_to(tmp_path / "out")
+    assert (tmp_path / "out").read_bytes() == data
+    with pytest.raises(FileNotFoundError):
+        array.read_from(tmp_path / "missing")
+
+
+def test_reports(pool, pool_path):
+    kept = pool.array("a", (2, 2), "int8", temporary=True)
+    (entry,) = pool.list()
+    assert (entry["kind"], entry["shape"], entry["dtype"]) == ("array", (2, 2), "int8")
+    assert entry["temporary"] and entry["published"] and not entry["on_gpu"]
+    assert [holder["pid"] for holder in entry["holders"]] == [os.getpid()]
+    info = pool.info()
+    assert (info["backing"], info["path"], info["id"]) == ("shared", pool_path, kept.pool.id)
+    assert gpushare.default_path() == pool.path == pool_path
+    assert gpushare.Pool.private().info()["backing"] == "private"
+    assert gpushare.Pool.from_fd(pool).id == pool.id
+
+
+def test_destroy_waits_for_the_last_view(pool_path):
+    with gpushare.Pool(size="64M") as pool:
+        view = numpy.asarray(pool.array("a", 4))
+        with pytest.raises(MemoryError):
+            pool.array("b", "65M")
+    with pytest.raises(ValueError, match="closed"):
+        pool.open("a")
+    with pytest.raises(OSError) as caught:
+        gpushare.Pool.destroy()
+    assert caught.value.errno == errno.EBUSY
+    del view
+    gpushare.Pool.destroy()
+    assert not os.path.exists(pool_path)
+
+
+def test_without_a_gpu_nothing_passes_for_pinned():
+    output = run_python(
+        """
+        import errno
+        pool = gpushare.Pool()
+        array = pool.array(None, 4)
+        for call in (array.pin, array.gpu, lambda: pool.array("a", 4, device=0)):
+            try:
+                call()
+            except OSError as error:
+                print(errno.errorcode[error.errno])
+        print(array.pinned, gpushare.gpus(), gpushare.Fence().wait(0))
+        """,
+        env={**os.environ, "CUDA_VISIBLE_DEVICES": ""},
+    )
+    assert output.split() == ["ENODEV"] * 3 + ["False", "[]", "True"]

@@ -1,0 +1,159 @@
+# SPDX-License-Identifier: MIT
+"""Pickling by reference, and fork."""
+
+import multiprocessing
+import os
+import pickle
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import pytest
+from support import objects, run_python, start_python
+
+import gpushare
+
+each_method = pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+
+
+@pytest.fixture(params=["shared", "private"])
+def any_pool(request):
+    return gpushare.Pool() if request.param == "shared" else gpushare.Pool.private()
+
+
+def use_all(pool, array, channel):
+    memoryview(array)[0] = 1
+    pool.put("made", b"child")
+    channel.send(b"sent")
+
+
+def check_all(pool, array, channel):
+    assert bytes(array) == b"\1"
+    assert bytes(pool.open("made")) == b"child"
+    assert bytes(channel.receive(timeout=0)) == b"sent"
+
+
+def make_array(pool):
+    with pool:
+        return pool.put(None, b"result")
+
+
+@each_method
+def test_process_arguments(any_pool, method):
+    things = any_pool, any_pool.array(None, 1), any_pool.channel(None, 1, 8)
+    process = multiprocessing.get_context(method).Process(target=use_all, args=things)
+    process.start()
+    process.join()
+    assert process.exitcode == 0
+    check_all(*things)
+
+
+@each_method
+def test_executor_arguments_and_results(any_pool, method):
+    with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as workers:
+        workers.submit(int).result()
+        things = any_pool, any_pool.array(None, 1), any_pool.channel(None, 1, 8)
+        workers.submit(use_all, *things).result()
+        result = workers.submit(make_array, any_pool).result()
+    check_all(*things)
+    assert bytes(result) == b"result"
+
+
+def test_pickle_is_small_and_keeps_the_array_until_first_loaded(pool):
+    array = pool.array(None, "4M")
+    pickled = pickle.dumps(array)
+    assert len(pickled) < 500
+    del array
+    assert objects(pool) == 1
+    first, second = pickle.loads(pickled), pickle.loads(pickled)
+    memoryview(first)[-1] = 3
+    assert memoryview(second)[-1] == 3
+    del first, second
+    assert objects(pool) == 0
+    with pytest.raises(FileNotFoundError):
+        pickle.loads(pickled)
+
+
+def test_ticket_outlasts_the_senders_pool_but_not_the_sender(pool, tmp_path):
+    sender = start_python(f"""
+        import pickle
+        with gpushare.Pool() as pool:
+            for name in ("early", "late"):
+                with open(f"{tmp_path}/{{name}}", "wb") as file:
+                    pickle.dump(pool.put(None, b"data"), file)
+        print(flush=True)
+        input()
+        """)
+    assert bytes(pickle.loads((tmp_path / "early").read_bytes())) == b"data"
+    sender.kill()
+    sender.wait()
+    assert pool.check() == []
+    with pytest.raises(FileNotFoundError):
+        pickle.loads((tmp_path / "late").read_bytes())
+
+
+def test_pickle_names_the_object_not_the_name(pool):
+    pool.put("a", b"old")
+    pickled = pickle.dumps(pool.open("a", readonly=True))
+    pool.put("a", b"new", replace=True)
+    loaded = pickle.loads(pickled)
+    assert (bytes(loaded), loaded.readonly) == (b"old", True)
+
+
+def test_pickle_of_a_destroyed_pool():
+    pickled = pickle.dumps(gpushare.Pool())
+    gpushare.Pool.destroy()
+    with pytest.raises(FileNotFoundError):
+        pickle.loads(pickled)
+    with gpushare.Pool(), pytest.raises(FileNotFoundError):
+        pickle.loads(pickled)
+
+
+def test_private_pickle_of_a_dead_sender():
+    code = "import pickle; print(pickle.dumps(gpushare.Pool.private().array(None, 1)).hex())"
+    with pytest.raises(FileNotFoundError):
+        pickle.loads(bytes.fromhex(run_python(code)))
+
+
+def test_repeated_pickling_uses_one_client_and_no_descriptors(any_pool):
+    array = any_pool.array(None, 1)
+    pickle.loads(pickle.dumps(array))
+    time.sleep(0.05)
+    descriptors = len(os.listdir("/proc/self/fd"))
+    loaded = [pickle.loads(pickle.dumps(array)) for _ in range(50)]
+    assert loaded[-1].pool.info()["clients"] == 1
+    assert len(os.listdir("/proc/self/fd")) < descriptors + 10
+
+
+def test_messages_and_views_do_not_pickle(pool):
+    for thing in (pool.channel(None, 1, 8).loan(), pool.array(None, 8).view()):
+        with pytest.raises(TypeError):
+            pickle.dumps(thing)
+
+
+def test_forked_child_holds_arrays_but_not_messages():
+    output = run_python("""
+        import os
+        pool = gpushare.Pool()
+        array, channel = pool.put(None, b"kept"), pool.channel(None, 2, 8)
+        channel.send(b"job")
+        dropped, tell = os.pipe()
+        with channel.receive() as message, channel.loan() as slot:
+            if os.fork() == 0:
+                os.read(dropped, 1)
+                print(bytes(array))
+                try:
+                    bytes(message)
+                except ValueError as error:
+                    print(error)
+            else:
+                array.close()
+                pool.put(None, b"lost")
+                os.write(tell, b"x")
+                os.wait()
+                print(*map(channel.info().get, ("held", "loaned", "published")))
+        """)
+    assert sorted(output.splitlines()) == [
+        "1 1 1",
+        "b'kept'",
+        "the message belongs to the parent process",
+    ]
