@@ -1,0 +1,176 @@
+# SPDX-License-Identifier: MIT
+"""gpushare's DataLoader against PyTorch's, with and without pin_memory.
+
+A round is one shuffled epoch, from iter() until the GPU is idle. The loaders run the same loop with
+the same options and default collation. Workers persist unless the case says otherwise.
+"""
+
+import argparse
+import io
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import harness
+import torch
+import torchvision
+from PIL import Image
+from torch.utils import data
+from torchvision import transforms
+
+import gpushare.torch
+
+Step = Callable[[torch.Tensor, torch.Tensor], object]
+
+
+@dataclass
+class Workload:
+    """Samples are (input, index)."""
+
+    dataset: data.Dataset[Any]
+    options: dict[str, Any]
+    unit: str
+    units_per_epoch: float
+    step: Step = lambda inputs, labels: None
+
+
+def ready_images(workers: int, *, persistent: bool = True) -> Workload:
+    """3 GiB of decoded images, in batches of 48 MiB."""
+    words = torch.empty(16384, 3, 256, 32, dtype=torch.int64)
+    # Drawn on the GPU, which is many times quicker.
+    for part in words.chunk(16):
+        part.copy_(torch.empty_like(part, device="cuda").random_())
+    images = words.view(torch.uint8)
+    dataset = data.TensorDataset(images, torch.arange(len(images)))
+    options = {"batch_size": 256, "num_workers": workers, "persistent_workers": persistent}
+    return Workload(dataset, options, "GB/s", images.nbytes / 1e9)
+
+
+def tiny_batches() -> Workload:
+    """Batches of 8 rows of 16 floats."""
+    rows = torch.rand(8000, 16)
+    dataset = data.TensorDataset(rows, torch.arange(len(rows)))
+    options = {"batch_size": 8, "num_workers": 4, "persistent_workers": True}
+    return Workload(dataset, options, "batches/s", len(rows) / 8)
+
+
+class Jpegs(data.Dataset[tuple[torch.Tensor, int]]):
+    """JPEG files of ImageNet's usual size, held in memory, under its usual augmentation."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self.files = [self.encode() for _ in range(64)]
+        self.transform = transforms.Compose(
+            [
+                transforms.RandomResizedCrop(224),
+                transforms.RandomHorizontalFlip(),
+                transforms.ToTensor(),
+                transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
+            ]
+        )
+
+    @staticmethod
+    def encode() -> bytes:
+        shapes = torch.nn.functional.interpolate(
+            torch.rand(1, 3, 24, 32), (375, 500), mode="bilinear"
+        )
+        picture = 0.8 * shapes[0] + 0.2 * torch.rand(3, 375, 500)
+        file = io.BytesIO()
+        transforms.ToPILImage()(picture).save(file, "JPEG", quality=92)
+        return file.getvalue()
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
+        file = io.BytesIO(self.files[index % len(self.files)])
+        return self.transform(Image.open(file).convert("RGB")), index
+
+
+def resnet_training() -> Workload:
+    """JPEG decoding that feeds a ResNet-50 training step, in bfloat16 from random weights."""
+    model = torchvision.models.resnet50().to("cuda", memory_format=torch.channels_last)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.001, momentum=0.9)
+
+    def step(images: torch.Tensor, labels: torch.Tensor) -> None:
+        with torch.autocast("cuda", torch.bfloat16):
+            scores = model(images.contiguous(memory_format=torch.channels_last))
+            loss = torch.nn.functional.cross_entropy(scores, labels % 1000)
+        optimizer.zero_grad()
+        torch.autograd.backward(loss)
+        optimizer.step()
+
+    dataset = Jpegs(36 * 128)
+    options = {"batch_size": 128, "num_workers": 12, "persistent_workers": True}
+    return Workload(dataset, options, "images/s", len(dataset), step)
+
+
+CASES: dict[str, Callable[[], Workload]] = {
+    "loader-4": partial(ready_images, 4),
+    "loader-12": partial(ready_images, 12),
+    "loader-new-workers": partial(ready_images, 12, persistent=False),
+    "loader-tiny": tiny_batches,
+    "loader-resnet": resnet_training,
+}
+
+
+def epoch(loader: data.DataLoader[Any], step: Step) -> float:
+    """Returns the seconds that it took."""
+    start = time.perf_counter()
+    for inputs, labels in loader:
+        step(inputs.to("cuda", non_blocking=True), labels.to("cuda", non_blocking=True))
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def warm_up(loader: data.DataLoader[Any], work: Workload) -> list[torch.Tensor]:
+    """Runs a first epoch, and returns all that reached the GPU."""
+    seen: list[torch.Tensor] = []
+
+    def step(inputs: torch.Tensor, labels: torch.Tensor) -> None:
+        seen.extend((inputs, labels))
+        work.step(inputs, labels)
+
+    epoch(loader, step)
+    return seen
+
+
+def run(case: str, rounds: int) -> None:
+    work = CASES[case]()
+
+    def make(kind: type[data.DataLoader[Any]], **extra: Any) -> data.DataLoader[Any]:
+        generator = torch.Generator().manual_seed(0)
+        return kind(work.dataset, shuffle=True, generator=generator, **work.options, **extra)
+
+    def timed(loader: data.DataLoader[Any]) -> harness.Round:
+        return lambda: work.units_per_epoch / epoch(loader, work.step)
+
+    ours = make(gpushare.torch.DataLoader)
+    peers = {
+        "DataLoader": make(data.DataLoader),
+        "DataLoader(pin_memory)": make(data.DataLoader, pin_memory=True),
+    }
+    seen = warm_up(ours, work)
+    for name, peer in peers.items():
+        if not all(torch.equal(*pair) for pair in zip(seen, warm_up(peer, work), strict=True)):
+            raise SystemExit(f"{case}: the batches differ from those of {name}")
+    timed_peers = {name: timed(peer) for name, peer in peers.items()}
+    harness.compare(case, work.unit, timed(ours), timed_peers, rounds=rounds)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="+", choices=CASES)
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    for case in arguments.cases:
+        if torch.cuda.is_available():
+            run(case, arguments.rounds)
+        else:
+            harness.skip(case, "no CUDA GPU")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,3 @@
+# SPDX-License-Identifier: MIT
+
+def copy(to: memoryview, rows: list[int], /) -> None: ...

@@ -1,0 +1,191 @@
+# SPDX-License-Identifier: MIT
+"""The loader with a real GPU."""
+
+import itertools
+import types
+
+import pytest
+import torch
+from test_loader_memory import MIB, Stamped, chunks, intact
+from torch.nn.utils.rnn import pack_sequence
+
+import gpushare
+from gpushare.torch import DataLoader, _ledger, _loader
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
+
+
+def stall(seconds):
+    """Keeps the current stream busy, for at least this long on a GPU of up to 2 GHz."""
+    torch.cuda._sleep(int(seconds * 2e9))
+
+
+def chunk_bytes():
+    return sum(chunks().values())
+
+
+@pytest.mark.parametrize("collate", [None, torch.stack])
+@pytest.mark.parametrize("pin", [None, True, False])
+def test_batches_are_pinned_unless_declined(pin, collate):
+    rows = torch.rand(12, 5000)
+    batches = list(DataLoader(rows, 4, num_workers=2, pin_memory=pin, collate_fn=collate))
+    assert [batch.is_pinned() for batch in batches] == [pin is not False] * 3
+    assert torch.equal(torch.cat([batch.cuda(non_blocking=True) for batch in batches]).cpu(), rows)
+
+
+class Custom:
+    def __init__(self, samples):
+        self.values = torch.stack(samples)
+        self.copied = None
+
+    def pin_memory(self):
+        self.copied = self.values.pin_memory().data_ptr() != self.values.data_ptr()
+        return self
+
+
+def test_a_custom_pin_memory_is_called_and_has_nothing_to_copy():
+    (batch,) = DataLoader(torch.rand(2, 3), 2, num_workers=1, pin_memory=True, collate_fn=Custom)
+    assert batch.copied is False
+
+
+def copies_behind_a_stall(loader, stream):
+    """Queues every batch's copy behind a long kernel, and drops the batch at once."""
+    dataset = loader.dataset
+    # Allocating GPU memory may wait for the kernel, which would hide a fault.
+    copies = torch.empty(2, len(dataset), dataset.size(0) // 4, dtype=torch.int32, device="cuda")
+    expected = torch.empty(copies.shape[:2], dtype=torch.int32)
+    with torch.cuda.stream(stream):
+        stall(0.7)
+    for epoch in range(2):
+        for index, (values, labels) in enumerate(loader):
+            expected[epoch, index] = labels[0]
+            with torch.cuda.stream(stream):
+                copies[epoch, index].copy_(values[0], non_blocking=True)
+    torch.cuda.synchronize()
+    return bool((copies.cpu() == expected[..., None]).all())
+
+
+@pytest.mark.parametrize("size", [1024, MIB])
+@pytest.mark.parametrize("side", [False, True])
+def test_no_reuse_while_a_copy_on_any_stream_reads(side, size):
+    loader = DataLoader(Stamped(100, lambda _: size), shuffle=True, num_workers=2)
+    assert copies_behind_a_stall(loader, torch.cuda.Stream() if side else None)
+
+
+def test_without_the_fence_those_copies_would_be_wrong(monkeypatch):
+    monkeypatch.setattr(gpushare, "Fence", lambda: types.SimpleNamespace(wait=lambda _: True))
+    loader = DataLoader(Stamped(100, lambda _: MIB), shuffle=True, num_workers=2)
+    assert not copies_behind_a_stall(loader, torch.cuda.Stream())
+
+
+def test_next_does_not_wait_for_the_gpu():
+    batches = iter(DataLoader(Stamped(30), num_workers=2))
+    next(batches)
+    stall(1.5)
+    stalled = torch.cuda.current_stream().record_event()
+    assert all(intact(batch) for batch in itertools.islice(batches, 20))
+    assert not stalled.query()
+    torch.cuda.synchronize()
+
+
+def test_a_caller_far_ahead_of_the_gpu_waits_rather_than_pin_more(monkeypatch):
+    monkeypatch.setattr(_ledger, "_AHEAD_BYTES", 8 * MIB)
+    before = chunk_bytes()
+    loader = DataLoader(Stamped(100), num_workers=2)
+    stall(0.5)
+    for values, _ in loader:
+        values.cuda(non_blocking=True)
+        stall(0.002)
+    assert chunk_bytes() - before <= 60 * MIB
+
+
+def test_a_kernel_that_outlasts_the_loaders_patience_does_not_hang_it(monkeypatch):
+    monkeypatch.setattr(_ledger, "_AHEAD_BYTES", 0)
+    monkeypatch.setattr(_ledger, "_PATIENCE", 0.05)
+    test_next_does_not_wait_for_the_gpu()
+
+
+def test_deleting_the_loader_waits_for_copies_and_frees_its_memory():
+    before = chunks().keys()
+    copy = torch.empty(1, MIB // 2, dtype=torch.int32, device="cuda")
+    loader = DataLoader(Stamped(8), sampler=[7], num_workers=1)
+    ((values, label),) = loader
+    with torch.cuda.stream(torch.cuda.Stream()):
+        stall(0.3)
+        copy.copy_(values, non_blocking=True)
+    del values, label, loader
+    assert chunks().keys() <= before
+    torch.cuda.synchronize()
+    assert copy.eq(7).all()
+
+
+def test_batches_may_be_dropped_and_fetched_during_a_graph_capture():
+    batches = iter(DataLoader(Stamped(20), num_workers=1))
+    held = list(itertools.islice(batches, 6))
+    counter, graph = torch.zeros((), device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        counter += 1
+        held.clear()
+        held += itertools.islice(batches, 6)
+    graph.replay()
+    assert counter.item() == 1
+    assert all(intact(batch) for batch in [*held, *batches])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"num_workers": 0},
+        {"num_workers": 3},
+        {"num_workers": 3, "in_order": False},
+        {"num_workers": 2, "persistent_workers": True, "pin_memory": False},
+    ],
+)
+def test_device_batches_are_right_under_a_slow_consumer(options):
+    loader = DataLoader(Stamped(60), batch_size=2, device="cuda", **options)
+    for stream in (None, torch.cuda.Stream()):
+        extremes = []
+        with torch.cuda.stream(stream):
+            for values, labels in loader:
+                assert values.is_cuda
+                stall(0.004)
+                extremes.append(torch.stack([values.amin(1), values.amax(1), labels], 1))
+            assert sorted(torch.cat(extremes).tolist()) == [[index] * 3 for index in range(60)]
+
+
+def test_device_copies_the_next_batch_on_a_side_stream(monkeypatch):
+    uploads = []
+
+    class Recorded(_loader.Upload):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            uploads.append(self)
+
+    monkeypatch.setattr(_loader, "Upload", Recorded)
+    batches = iter(DataLoader(Stamped(8), num_workers=1, device=0))
+    next(batches)
+    stall(0.3)
+    torch.cuda.synchronize()
+    stall(0.7)
+    _, label = next(batches)
+    uploads[-1]._done.synchronize()
+    assert not torch.cuda.current_stream().query()
+    assert (int(label), [int(upload.source[1]) for upload in uploads]) == (1, [0, 1, 2])
+
+
+def test_device_with_tensors_that_are_not_plain():
+    def collate(samples):
+        return pack_sequence(samples), samples[0].to_sparse(), Custom(samples)
+
+    loader = DataLoader(torch.ones(2, 3), 2, num_workers=1, collate_fn=collate, device="cuda")
+    ((packed, sparse, custom),) = loader
+    assert (packed.data.is_cuda, packed.batch_sizes.is_cuda) == (True, False)
+    assert (sparse.is_cuda, custom.values.is_cuda) == (True, True)
+    assert (sparse.sum().item(), custom.values.sum().item()) == (3, 6)
+
+
+def test_spawned_workers_deliver_pinned_batches():
+    rows = torch.rand(4, 5000)
+    (batch,) = DataLoader(rows, 4, num_workers=1, multiprocessing_context="spawn")
+    assert batch.is_pinned()
+    assert torch.equal(batch.cuda(non_blocking=True).cpu(), rows)
