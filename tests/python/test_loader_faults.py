@@ -116,6 +116,18 @@ def test_a_worker_that_cannot_start_raises():
         iter(loader)
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_an_iterator_that_dies_in_a_cycle_stops_its_workers_in_good_order():
+    gc.collect()
+    cycle = [iter(DataLoader(range(20), num_workers=2))]
+    cycle.append(cycle)
+    workers = list(cycle[0]._workers)
+    gc.collect(0)
+    del cycle
+    gc.collect()
+    assert [worker.exitcode for worker in workers] == [0, 0]
+
+
 def test_epochs_leave_no_process_thread_or_descriptor():
     def census():
         gc.collect()

@@ -23,6 +23,10 @@ _EXIT_WAIT = 5.0
 # In milliseconds, well within the int that poll() takes.
 _LONGEST_POLL = 1e9
 
+# Holds each crew until it disbands. If its iterator dies in a reference cycle, the collector would
+# otherwise close the sockets and the lifeline before the iterator had stopped the workers.
+_at_work: set["Crew"] = set()
+
 
 class _Link:
     """One worker, which PyTorch's iterator takes for that worker's index queue."""
@@ -62,6 +66,7 @@ class Crew:
         # Workers exit once they can lock this.
         self._lifeline, _ = multiprocessing.Pipe()
         fcntl.lockf(self._lifeline, fcntl.LOCK_EX)
+        _at_work.add(self)
 
     # The context. The result queue is asked for first, then a queue and a process for each worker.
 
@@ -135,6 +140,7 @@ class Crew:
         self._lifeline.close()
         self._links.clear()
         self._results.clear()
+        _at_work.discard(self)
 
     def _receive(self, timeout: float) -> bool:
         events = self._readable.poll(min(timeout * 1000, _LONGEST_POLL))

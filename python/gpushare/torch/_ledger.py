@@ -140,10 +140,10 @@ class Ledger:
         if not (due or self._fenced) or torch.cuda.is_current_stream_capturing():
             return
         if due:
-            fence = gpushare.Fence()
-            self._fenced.append(_Fenced(fence, self._unseen, self._unseen_size, _PATIENCE))
-            self._fenced_size += self._unseen_size
+            newest = _Fenced(gpushare.Fence(), self._unseen, self._unseen_size, _PATIENCE)
             self._unseen, self._unseen_size = [], 0
+            self._fenced_size += newest.size
+            self._fenced.append(newest)
         while self._fenced and self._has_passed(self._fenced[0]):
             passed = self._fenced.popleft()
             self._fenced_size -= passed.size
@@ -152,7 +152,9 @@ class Ledger:
 
     def share_with_child(self) -> Connection | None:
         """Keeps the blocks now in use until every copy of the returned pipe is closed."""
-        blocks = [block for block, watch in self._leases.live.copy().items() if watch() is not None]
+        # Held here, since another thread may be dropping them.
+        views = {block: watch() for block, watch in self._leases.live.copy().items()}
+        blocks = [block for block, view in views.items() if view is not None]
         if not blocks:
             return None
         ours, theirs = multiprocessing.Pipe(duplex=False)
