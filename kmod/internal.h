@@ -19,7 +19,7 @@
  * mappings and dma-bufs each hold the module, so nothing here needs a lock or a count.
  */
 struct gpushare_device {
-	char name[16];
+	char name[20];
 	unsigned long pfn; /* before reservation: where it must be, or 0 for anywhere */
 	unsigned long nr_pages;
 	int node; /* before reservation: where it must be, or NUMA_NO_NODE */

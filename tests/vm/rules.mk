@@ -5,8 +5,6 @@
 
 VM := $(B)/vm
 VM_KERNELS ?= 6.1 6.12
-VM_FLAVOUR_6.1 := amd64
-VM_FLAVOUR_6.12 := 6.12-amd64
 VM_MODULE_TESTS := $(patsubst tests/vm/guest/%.c,$(VM)/bin/%,$(wildcard tests/vm/guest/test_*.c))
 
 .PHONY: test-vm lint-kmod vm-packages vm-always
@@ -14,13 +12,17 @@ test: test-vm
 lint: lint-kmod
 
 vm-packages:
-	@scripts/need-packages qemu-system-x86 busybox-static cpio xz-utils libelf1 libcmocka-dev
+	@scripts/need-packages qemu-system-x86 busybox-static cpio xz-utils libelf1 libkmod2 \
+		libcmocka-dev
 
-$(VM)/%/vmlinuz: | vm-packages
-	tests/vm/fetch-kernel $(VM_FLAVOUR_$*) $(@D)
+$(VM)/6.1/vmlinuz: | vm-packages
+	tests/vm/fetch-kernel amd64 $(@D)
+
+$(VM)/6.12/vmlinuz: | vm-packages
+	tests/vm/fetch-kernel 6.12-amd64 $(@D)
 
 $(VM)/%.modules/standin.ko: $(VM)/%/vmlinuz vm-always
-	tests/vm/build-modules $(VM)/$* $(@D)
+	$(VM_BUILD_PREFIX) tests/vm/build-modules $(VM)/$* $(@D) $(VM_KBUILD_FLAGS)
 
 $(B)/obj/tests/vm/guest/%.o: ALL_CFLAGS += -DVERSION='"$(VERSION)"'
 $(patsubst %.c,$(B)/obj/%.o,$(wildcard tests/vm/guest/*.c)): | vm-packages
@@ -28,13 +30,21 @@ $(VM)/bin/%: $(B)/obj/tests/vm/guest/%.o $(B)/obj/tests/vm/guest/guest.o
 	@mkdir -p $(@D)
 	$(CC) $(ALL_LDFLAGS) -o $@ $^ -lcmocka
 
-# FILE:PLACE pairs for make-root.
-VM_FILES = $(VM)/$*/brd.ko:/ $(VM)/$*.modules/gpushare.ko:/ $(VM)/$*.modules/standin.ko:/ \
-	$(VM_MODULE_TESTS:=:tests/module/)
+# $(call vm_run,KERNEL,FILE:PLACE...) boots a guest that runs what is placed under /tests.
+define vm_run
+	@tests/vm/make-root $(@:.log=.root) $(VM)/$(1)/brd.ko:/ $(VM)/$(1).modules/gpushare.ko:/ \
+		$(VM)/$(1).modules/standin.ko:/ $(2)
+	tests/vm/boot $(VM)/$(1)/vmlinuz $(@:.log=.root) $@
+endef
 
-$(VM)/%.log: $(VM)/%.modules/standin.ko $(VM_MODULE_TESTS)
-	@tests/vm/make-root $(VM)/$*.root $(VM_FILES)
-	tests/vm/boot $(VM)/$*/vmlinuz $(VM)/$*.root $@
+# The command opens libkmod on need, so ldd does not list it.
+VM_LIBKMOD = $(shell $(CC) -print-file-name=libkmod.so.2)
+VM_PRODUCT_BINS := $(UNIT_VM_BINS) $(B)/gpushare
+VM_PRODUCT = $(UNIT_VM_BINS:=:tests/library/) $(B)/gpushare:usr/local/bin/ \
+	$(VM_LIBKMOD):usr/lib/ tests/vm/guest/command:tests/module/
+
+$(VM)/%.log: $(VM)/%.modules/standin.ko $(VM_MODULE_TESTS) $(VM_PRODUCT_BINS)
+	$(call vm_run,$*,$(VM_MODULE_TESTS:=:tests/module/) $(VM_PRODUCT))
 
 test-vm: $(VM_KERNELS:%=$(VM)/%.log)
 	@tests/vm/report $^
@@ -42,3 +52,6 @@ test-vm: $(VM_KERNELS:%=$(VM)/%.log)
 lint-kmod: $(VM)/6.12/vmlinuz
 	@scripts/need-packages sparse
 	tests/vm/build-modules $(VM)/6.12 $(VM)/lint.modules C=2 CF=-Wsparse-error
+
+include tests/vm/extra.mk
+-include tests/vm/system/rules.mk

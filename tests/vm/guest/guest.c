@@ -18,6 +18,11 @@ static int close_keeping_errno(int fd, int result)
 	return result;
 }
 
+int load_from(int module_file, const char *parameters)
+{
+	return syscall(SYS_finit_module, module_file, parameters, 0);
+}
+
 int load(const char *format, ...)
 {
 	int fd = must_open("/gpushare.ko", O_RDONLY);
@@ -27,7 +32,7 @@ int load(const char *format, ...)
 	va_start(args, format);
 	vsnprintf(parameters, sizeof(parameters), format, args);
 	va_end(args);
-	return close_keeping_errno(fd, syscall(SYS_finit_module, fd, parameters, 0));
+	return close_keeping_errno(fd, load_from(fd, parameters));
 }
 
 int unload(void)
@@ -60,7 +65,8 @@ int clean_up(void **state UNUSED)
 		char *end;
 		uintptr_t start = strtoul(line, &end, 16);
 
-		if (strstr(line, " /dev/") || strstr(line, " /dmabuf"))
+		if (strstr(line, " " DEVICE) || strstr(line, " /dev/standin") ||
+		    strstr(line, " /dmabuf"))
 			munmap((void *)start, strtoul(end + 1, NULL, 16) - start);
 	}
 	closefrom(3);

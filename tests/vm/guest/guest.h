@@ -39,7 +39,8 @@
 #define assert_ok(call) assert_int_equal((intptr_t)(call) == -1 ? errno : 0, 0)
 #define assert_errno(call, error) assert_int_equal((intptr_t)(call) == -1 ? errno : 0, error)
 
-/* These four return -1 and set errno on failure; the other helpers fail the test. */
+/* These return -1 and set errno on failure; the other helpers fail the test. */
+int load_from(int module_file, const char *parameters);
 int load(const char *format, ...) __attribute__((format(printf, 1, 2)));
 int unload(void);
 int control_open(int device);

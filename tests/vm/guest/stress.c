@@ -1,0 +1,408 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Abuse, for the kernel of debug.config, whose checkers turn a fault into a warning. Booting with
+ * SEED=N changes the random choices.
+ */
+#include "guest.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+
+#define DEBUGFS "/sys/kernel/debug/"
+#define CHURNERS 2
+#define RACERS 3
+#define LOADS 200
+#define RACED_LOADS 40
+#define IOCTLS 50000
+#define RACE_SIZE (8 * MIB)
+
+/* KASAN's quarantine and stack depot grow for their own reasons. A leak of 2 MiB a load is 400. */
+#define MEMORY_NOISE (48 * (long)MIB)
+
+static struct {
+	atomic_bool stop;
+	atomic_long rounds;
+} * shared;
+
+static long free_at_start;
+
+static size_t random_below(size_t limit)
+{
+	return lrand48() % limit;
+}
+
+static void start_workers(pid_t *workers, int count, void (*round)(void))
+{
+	shared->stop = false;
+	shared->rounds = 0;
+	for (int i = 0; i < count; i++) {
+		long seed = lrand48();
+
+		workers[i] = spawn();
+		if (workers[i])
+			continue;
+		srand48(seed);
+		while (!shared->stop)
+			round();
+		_exit(0);
+	}
+}
+
+static void stop_workers(const pid_t *workers, int count)
+{
+	shared->stop = true;
+	for (int i = 0; i < count; i++)
+		assert_int_equal(reap(workers[i]), 0);
+	assert_true(shared->rounds > 0);
+}
+
+/* Anonymous pages, page cache, page tables and kernel objects, with mixed lifetimes. */
+static void churn(void)
+{
+	static struct {
+		uint8_t *bytes;
+		size_t size;
+		int file;
+	} slots[16];
+	size_t i = random_below(COUNT(slots));
+
+	if (slots[i].bytes) {
+		assert_true(is_full_of(slots[i].bytes, slots[i].size, i + 1));
+		munmap(slots[i].bytes, slots[i].size);
+		close(slots[i].file);
+	}
+	slots[i].size = (1 + random_below(2048)) * PAGE;
+	slots[i].bytes = mmap(NULL, slots[i].size, PROT_RW, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	assert_ok(slots[i].bytes);
+	memset(slots[i].bytes, (int)i + 1, slots[i].size);
+	slots[i].file = memfd_create("churn", 0);
+	assert_ok(write(slots[i].file, slots[i].bytes, slots[i].size / 4));
+	shared->rounds++;
+}
+
+static void loads_succeed_under_memory_churn(void **state UNUSED)
+{
+	pid_t workers[CHURNERS];
+	int failed = 0;
+
+	start_workers(workers, CHURNERS, churn);
+	for (int i = 0; i < LOADS; i++) {
+		size_t size = (1 + random_below(32)) * BLOCK;
+		uint8_t *last;
+
+		if (load("size=%zu node=%d", size, (int)random_below(3) - 1)) {
+			failed++;
+			continue;
+		}
+		last = must_map(must_open(DEVICE, O_RDWR), size - BLOCK, BLOCK, PROT_RW);
+		assert_true(is_full_of(last, BLOCK, 0));
+		memset(last, 0xee, BLOCK);
+		assert_int_equal(clean_up(NULL), 0);
+	}
+	stop_workers(workers, CHURNERS);
+	assert_int_equal(failed, 0);
+}
+
+/* Every racer writes the same word to a page, so it holds that or nothing. */
+static void check_and_mark(uint8_t *bytes, size_t offset, size_t size)
+{
+	for (size_t i = 0; i < size; i += 16 * PAGE) {
+		volatile size_t *word = (size_t *)(bytes + i);
+		size_t seen = *word;
+
+		assert_true(seen == 0 || seen == ~(offset + i));
+		*word = ~(offset + i);
+	}
+}
+
+static void replace_holder(int holder)
+{
+	static int kept = -1;
+
+	assert_ok(holder);
+	close(kept);
+	kept = holder;
+}
+
+static void race(void)
+{
+	size_t pages = RACE_SIZE / PAGE, first = random_below(2) ? random_below(pages) : 0;
+	size_t offset = first * PAGE, size = (1 + random_below(pages - first)) * PAGE;
+	size_t part = (1 + random_below(size / PAGE)) * PAGE;
+	int fd, dmabuf = -1;
+	uint8_t *bytes, *elsewhere;
+	pid_t child;
+
+	/* The pauses let an unload through. */
+	usleep(random_below(200000));
+	fd = open(DEVICE, O_RDWR);
+	if (fd < 0)
+		return;
+	if (random_below(3)) {
+		bytes = must_map(fd, offset, size, PROT_RW);
+	} else {
+		int control = control_open(fd);
+
+		assert_ok(dmabuf = export(fd, offset, size, 0, control));
+		close(control);
+		bytes = must_map(dmabuf, 0, size, PROT_RW);
+	}
+	close(fd);
+
+	for (size_t steps = random_below(4); steps; steps--) {
+		switch (random_below(6)) {
+		case 0:
+			child = spawn();
+			if (!child) {
+				check_and_mark(bytes, offset, size);
+				pin(bytes, part, 0, NULL);
+				_exit(0);
+			}
+			usleep(random_below(20000));
+			kill(child, SIGKILL);
+			assert_int_not_equal(reap(child), -SIGABRT);
+			break;
+		case 1:
+			elsewhere = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+			bytes = mremap(bytes, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, elsewhere);
+			assert_ok(bytes);
+			break;
+		case 2:
+			assert_ok(madvise(bytes, part,
+					  random_below(2) ? MADV_DONTNEED : MADV_PAGEOUT));
+			break;
+		case 3:
+			/* Kept across unloads. */
+			replace_holder(pin(bytes, part, 0, NULL));
+			break;
+		case 4:
+			if (dmabuf >= 0)
+				assert_ok(close(import(dmabuf, 0, 0, NULL)));
+			break;
+		default:
+			check_and_mark(bytes, offset, size);
+		}
+	}
+	check_and_mark(bytes, offset, part);
+	close(dmabuf);
+	munmap(bytes, size);
+	shared->rounds++;
+}
+
+static void mappings_pins_and_exports_race_with_unloading(void **state UNUSED)
+{
+	pid_t workers[RACERS];
+
+	start_workers(workers, RACERS, race);
+	for (int i = 0; i < RACED_LOADS; i++) {
+		long enough = shared->rounds + 20;
+
+		assert_ok(load("size=%lu", RACE_SIZE));
+		for (int waited = 0; shared->rounds < enough && waited < 600; waited++)
+			usleep(100000);
+		while (unload()) {
+			assert_int_equal(errno, EAGAIN);
+			usleep(1000);
+		}
+	}
+	stop_workers(workers, RACERS);
+	print_message("# %ld rounds\n", (long)shared->rounds);
+}
+
+/* Run @action with its first allocation failing, then its second, until none is left to fail. */
+static void fail_each_allocation(const char *name, int (*action)(void), void (*undo)(void))
+{
+	int nth = 1, refusals = 0;
+
+	for (;; nth++) {
+		int knob = must_open("/proc/thread-self/fail-nth", O_RDWR), result, error;
+		char left[16] = "";
+
+		dprintf(knob, "%d", nth);
+		result = action();
+		error = errno;
+		assert_ok(pread(knob, left, sizeof(left) - 1, 0));
+		assert_ok(write(knob, "0", 1));
+		close(knob);
+		undo();
+
+		if (left[0] != '0') {
+			assert_int_not_equal(result, -1);
+			break;
+		}
+		if (result == -1 && error != ENOMEM && error != EFAULT)
+			print_message("# %s, allocation %d: %s\n", name, nth, strerror(error));
+		refusals += result == -1;
+	}
+	print_message("# %s: %d allocations failed in turn, %d refusals\n", name, nth - 1,
+		      refusals);
+	assert_true(refusals > 0);
+}
+
+/* Opened before the failures start, so that only the call under test sees them. */
+static int module_file, device;
+
+static int try_load(void)
+{
+	return load_from(module_file, "size=2M,2M");
+}
+
+static void undo_load(void)
+{
+	assert_true(!unload() || errno == ENOENT);
+	assert_errno(access(DEVICE, F_OK), ENOENT);
+}
+
+static int try_export(void)
+{
+	int control = control_open(device);
+	int dmabuf = control < 0 ? -1 : export(device, 0, 3 * MIB, 0, control);
+
+	return dmabuf < 0 ? -1 : import(dmabuf, 0, PAGE, NULL);
+}
+
+static int try_mapping(int fd)
+{
+	uint8_t *bytes = mmap(NULL, 2 * BLOCK, PROT_RW, MAP_SHARED, fd, 0);
+	int holder;
+
+	if (bytes == MAP_FAILED)
+		return -1;
+	holder = pin(bytes, 2 * BLOCK, 0, NULL);
+	munmap(bytes, 2 * BLOCK);
+	return holder;
+}
+
+static int try_device_mapping(void)
+{
+	return try_mapping(device);
+}
+
+static int try_dmabuf_mapping(void)
+{
+	int dmabuf = export(device, PAGE, 2 * BLOCK, 0, -1);
+
+	return dmabuf < 0 ? -1 : try_mapping(dmabuf);
+}
+
+static void close_new_fds(void)
+{
+	closefrom(device + 1);
+}
+
+static void any_allocation_may_fail(void **state UNUSED)
+{
+	static const char *const knobs[] = {
+		"failslab/ignore-gfp-wait",	   "failslab/verbose",
+		"fail_page_alloc/ignore-gfp-wait", "fail_page_alloc/ignore-gfp-highmem",
+		"fail_page_alloc/min-order",	   "fail_page_alloc/verbose",
+		"fail_usercopy/verbose",
+	};
+	char path[128];
+
+	for (size_t i = 0; i < COUNT(knobs); i++) {
+		snprintf(path, sizeof(path), DEBUGFS "%s", knobs[i]);
+		write_text(path, "0");
+	}
+	module_file = must_open("/gpushare.ko", O_RDONLY);
+	fail_each_allocation("load", try_load, undo_load);
+
+	assert_ok(load("size=8M"));
+	device = must_open(DEVICE, O_RDWR);
+	fail_each_allocation("control, export and import", try_export, close_new_fds);
+	fail_each_allocation("map and pin", try_device_mapping, close_new_fds);
+	fail_each_allocation("map and pin a dma-buf", try_dmabuf_mapping, close_new_fds);
+}
+
+static uint64_t random_value(void)
+{
+	static const uint64_t edges[] = {
+		0, 0, 1, PAGE, SIZE - PAGE, SIZE, 1UL << 63, -PAGE, -1UL
+	};
+
+	switch (random_below(4)) {
+	case 0:
+		return (uint64_t)mrand48() << 32 ^ mrand48();
+	case 1:
+		return random_below(SIZE / PAGE) * PAGE;
+	default:
+		return edges[random_below(COUNT(edges))];
+	}
+}
+
+static void random_ioctls_are_granted_only_when_valid(void **state UNUSED)
+{
+	int fds[] = { must_open(DEVICE, O_RDWR), must_open(DEVICE, O_RDONLY) };
+	int control = control_open(fds[0]), granted = 0;
+
+	for (int i = 0; i < IOCTLS; i++) {
+		bool writable = random_below(2), valid;
+		union {
+			struct gpushare_ioc_dmabuf dmabuf;
+			struct gpushare_ioc_control control;
+			struct gpushare_ioc_info info;
+		} args = { { random_value(), random_value(), random_below(3),
+			     random_below(2) ? -1 : (int)random_below(control + 4) - 2 } };
+		struct gpushare_ioc_dmabuf *range = &args.dmabuf;
+		unsigned int request;
+		int result;
+
+		switch (random_below(4)) {
+		case 0:
+			request = _IOC(random_below(4), GPUSHARE_IOC_MAGIC, 0x3f + random_below(5),
+				       random_below(2) ? 64 : 25 + random_below(4096));
+			valid = request == GPUSHARE_IOC_INFO;
+			break;
+		case 1:
+			request = GPUSHARE_IOC_OPEN_CONTROL;
+			valid = writable && !args.control.flags && !args.control.pad;
+			break;
+		default:
+			request = GPUSHARE_IOC_EXPORT_DMABUF;
+			valid = range->size && (range->offset | range->size) % PAGE == 0 &&
+				(__uint128_t)range->offset + range->size <= SIZE &&
+				(range->flags == 1 || (range->flags == 0 && writable)) &&
+				(range->control_fd == -1 || range->control_fd == control);
+		}
+		result = ioctl(fds[!writable], request, &args);
+		assert_int_equal(result >= 0, valid);
+		granted += valid;
+		if (result > 0)
+			close(result);
+	}
+	assert_in_range(granted, IOCTLS / 50, IOCTLS / 2);
+}
+
+static void nothing_has_leaked(void **state UNUSED)
+{
+	long lost;
+
+	/* kmemleak reports an object once it is 5 s old and has been unreachable in two scans. */
+	sleep(6);
+	write_text(DEBUGFS "kmemleak", "scan");
+	write_text(DEBUGFS "kmemleak", "scan");
+	assert_string_equal(text_of(DEBUGFS "kmemleak"), "");
+	assert_int_equal(number_in("/proc/lockdep_stats", "debug_locks:"), 1);
+	assert_int_equal(number_in("/proc/vmstat", "nr_foll_pin_acquired"),
+			 number_in("/proc/vmstat", "nr_foll_pin_released"));
+
+	lost = free_at_start - free_memory();
+	print_message("# free memory is %ld KiB below where it began\n", lost / 1024);
+	assert_true(lost < MEMORY_NOISE);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		UNLOADED_TEST(loads_succeed_under_memory_churn),
+		UNLOADED_TEST(mappings_pins_and_exports_race_with_unloading),
+		UNLOADED_TEST(any_allocation_may_fail),
+		LOADED_TEST(random_ioctls_are_granted_only_when_valid),
+		cmocka_unit_test(nothing_has_leaked),
+	};
+
+	srand48(strtol(getenv("SEED") ?: "1", NULL, 0));
+	shared = mmap(NULL, PAGE, PROT_RW, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	free_at_start = free_memory();
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
