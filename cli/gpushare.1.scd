@@ -1,0 +1,144 @@
+GPUSHARE(1)
+
+; SPDX-License-Identifier: MIT
+
+# NAME
+
+gpushare - share pinned memory between processes and GPUs
+
+# SYNOPSIS
+
+*gpushare* [*--pool* _PATH_] _COMMAND_ [_ARGUMENTS_]
+
+# DESCRIPTION
+
+A _pool_ is a region of RAM that many processes map and that GPUs reach by DMA.
+It holds named _objects_, and _channels_ whose slots pass from process to process
+with no copy.
+
+Sizes are powers of 1024: 4096, 512M, 2GiB, 1.5g. Times are seconds unless they
+have a unit: 0.5, 250ms, 2m, 1h.
+
+# OPTIONS
+
+Options may stand before or after the command, and *--* ends them.
+
+*--pool* _PATH_
+	A gpushare device; a file on a tmpfs, which is made if it is missing; or a
+	tmpfs directory to keep the user's shared pool in. The default is
+	*$GPUSHARE_POOL*, else _/dev/gpushare_ if it exists, else the user's shared pool.
+
+*-h*, *--help*
+	Describe the command, or list all commands.
+
+*-V*, *--version*
+	Print the version.
+
+# OBJECTS
+
+*create* _NAME_ _SIZE_ [*--offset* _N_] [*--device* _N_] [*--dtype* _TYPE_ *--shape* _N_,...]
+	Make an object of zeros. *--offset* adopts the bytes at that offset of a
+	device, a multiple of 4 KiB, as they are. *--device* puts it in the memory of
+	that CUDA device. With a dtype and a shape, _SIZE_ may be left out.
+
+*put* _NAME_ _FILE_ [*--device* _N_] [*--dtype* _TYPE_ *--shape* _N_,...]
+	Store a file, or standard input for *-*. An object of that name is replaced
+	only once the new bytes are whole.
+
+*get* _NAME_ [_FILE_] [*--timeout* _SECONDS_]
+	Write an object's bytes to standard output or to a file. *--timeout* waits
+	for the name to appear.
+
+*rm* [*-f*|*--force*] _NAME_...
+	Free each name at once, and its memory when the last holder lets go. A
+	channel is ended too. *--force* ignores missing names.
+
+# CHANNELS
+
+*channel* _NAME_ *--slots* _N_ *--slot-size* _SIZE_ [*--mode* _MODE_] [*--device* _N_]
+	Make a channel, unless a matching one exists. In a *queue*, the default, each
+	message goes to one consumer; in a *broadcast*, to all; with *latest*, slow
+	consumers skip messages. *--device* puts the slots in GPU memory.
+
+*send* _NAME_ _FILE_... [*--split*] [*--end*] [*--timeout* _SECONDS_]
+	Send each file, or standard input for *-*, as one message. If a file is
+	missing or too large, none is sent. *--split* cuts the input into messages of
+	the slot size. *--end* ends the channel once all is sent. *--timeout* limits
+	the wait for the channel and for each free slot.
+
+*recv* _NAME_ [*--count* _N_] [*--timeout* _SECONDS_]
+	Write messages to standard output until the channel ends, or exactly _N_ of
+	them. A queue delivers again any message that was not written in full.
+	*--timeout* limits the wait for the channel and for each message.
+
+*end* _NAME_
+	End a channel. Consumers get what is left, and then see the end.
+
+# REPORTS
+
+*info* [*--json*]
+	Describe the pool, the module and the GPUs, and what is wrong with its
+	remedy. Fails if the pool cannot be opened, and still reports the rest.
+
+*ls* [*--json*] [*-q*|*--quiet*]
+	List objects and channels with their size, offset and holders, and the
+	bookings that are held or waiting. *--quiet* prints only names.
+
+*top* [*--interval* _SECONDS_] [*--count* _N_] [*--json*]
+	Show channels' rates, depth and drops, the bookings and the objects that are
+	held. On a terminal it runs until *q* is pressed; elsewhere it reports once.
+
+*metrics*
+	Print the figures of the pool, its channels and its GPUs as Prometheus text.
+
+*check* [*--json*]
+	Recover what dead processes held, audit the pool, and fail if it has a fault.
+
+# ADMINISTRATION
+
+*destroy* [*-f*|*--force*]
+	Delete a shared pool or empty a device's, even a damaged one. *--force*
+	deletes a shared pool that is in use, and ignores one that is missing.
+
+*load* *--size* _SIZE_ [*--node* _N_] [*--base* _ADDRESS_] [*--persist*|*--next-boot*] [*--file* _FILE_]
+	Load the kernel module, which reserves that much contiguous RAM, on that NUMA
+	node or at that physical address. _/dev/gpushare_ becomes every user's
+	default pool. Lists with commas make more devices. *--persist* also loads it
+	at every boot, and *--next-boot* does only that. *--file* names a
+	_gpushare.ko_ that is not installed. With no options, the saved ones apply.
+
+*unload* [*--persist*]
+	Unload the module, which discards the objects on its devices. *--persist*
+	also stops the loading at boot.
+
+# EXIT STATUS
+
+0 on success, 1 on failure and 2 on bad usage.
+
+# FILES
+
+_/dev/gpushare_, _/dev/gpushare1_, ...
+	The module's devices, open to the group *gpushare*.
+
+_/etc/modprobe.d/gpushare.conf_, _/etc/modules-load.d/gpushare.conf_
+	Written by *load --persist*.
+
+# EXAMPLES
+
+Keep a model's weights where every worker can pin them:
+
+```
+gpushare put weights model.bin
+```
+
+Feed raw video to a channel, one frame a message:
+
+```
+gpushare channel frames --slots 8 --slot-size $((1920 * 1080 * 3))
+ffmpeg -i in.mp4 -f rawvideo -pix_fmt rgb24 - |
+	gpushare send frames --split --end -
+```
+
+# SEE ALSO
+
+*modprobe.d*(5), *modules-load.d*(5), *logind.conf*(5)

@@ -1,0 +1,63 @@
+/* SPDX-License-Identifier: MIT */
+/* A snapshot of a pool, for ls, top and metrics. */
+#ifndef CLI_LISTING_H
+#define CLI_LISTING_H
+
+#include <stdbool.h>
+#include <stdio.h>
+
+#include <gpushare.h>
+
+/* Smaller than gpushare_object_info, since a pool may hold millions. */
+struct entry {
+	char *name; /* empty if unnamed */
+	struct gpushare_ref ref;
+	uint64_t size;
+	uint64_t offset;
+	uint32_t kind;
+	uint32_t flags;
+	uint32_t dtype;
+	uint32_t ndim;
+	uint64_t *shape;
+	uint8_t gpu_uuid[16];
+	struct gpushare_holder *holders;
+	size_t holder_count;
+	struct gpushare_channel_info *channel; /* set for every channel, and nothing else */
+};
+
+/* Objects and channels by name, then bookings by age. */
+struct listing {
+	struct gpushare_pool_info pool;
+	int64_t taken_at;
+	struct entry *entries;
+	size_t count;
+	size_t capacity;
+};
+
+/* Reports its own failure and returns the exit status. */
+int listing_take(struct gpushare_pool *pool, struct listing *listing);
+void listing_free(struct listing *listing);
+/* The same thing in another snapshot, or NULL. */
+const struct entry *listing_find(const struct listing *listing, const struct entry *entry);
+
+const char *backing_name(uint32_t backing);
+void pool_json_fields(const struct gpushare_pool_info *pool);
+
+bool entry_is_booking(const struct entry *entry);
+bool entry_is_on_gpu(const struct entry *entry);
+/* Whether its name leads to it now. */
+bool entry_is_named(const struct entry *entry);
+const char *entry_kind(const struct entry *entry);
+const char *booking_state(const struct entry *booking);
+
+void entry_put_name(FILE *out, const struct entry *entry);
+void entry_put_holders(FILE *out, const struct entry *entry);
+void entry_json_fields(const struct entry *entry);
+
+/* Each prints a table after a blank line unless @first, or nothing if it has no rows. */
+void print_memory(FILE *out, const struct listing *listing, bool held_objects_only, bool *first);
+void print_bookings(FILE *out, const struct listing *listing, bool *first);
+/* For the row of another such table: prints the @heading if @rows is still 0, and counts. */
+void start_row(FILE *out, const char *heading, size_t *rows, bool *first);
+
+#endif

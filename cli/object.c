@@ -1,0 +1,323 @@
+// SPDX-License-Identifier: MIT
+/* create, put, get and rm */
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "command.h"
+#include "input.h"
+#include "progress.h"
+
+/* Signals and progress are seen to between steps. A file's step has work for many threads. */
+#define FILE_STEP (512ULL << 20)
+#define PIPE_STEP (4ULL << 20)
+#define FIRST_GROWTH (64ULL << 10)
+#define DOUBLING_LIMIT (32ULL << 20)
+#define NO_OFFSET UINT64_MAX
+
+static struct gpushare_object_options options = { .device = -1, .offset = NO_OFFSET };
+static uint64_t shape[GPUSHARE_DIMS_MAX];
+static uint64_t create_size;
+static int64_t timeout;
+static bool force;
+
+static const char *parse_dtype(const char *text, void *target)
+{
+	enum gpushare_dtype dtype;
+
+	if (gpushare_dtype_parse(text, &dtype))
+		return "a dtype such as uint8, float32 or bfloat16";
+	*(uint32_t *)target = dtype;
+	return NULL;
+}
+
+static const char *parse_shape(const char *text, void *target)
+{
+	options.shape = target;
+	options.ndim = parse_list(text, parse_count, target, sizeof(*shape), ARRAY_SIZE(shape));
+	return options.ndim ? NULL : "up to 16 lengths with commas, such as 1080,1920,3";
+}
+
+#define LAYOUT_OPTIONS                                                                          \
+	OPTION("device", "N", parse_index, &options.device, "in the memory of CUDA device N"),  \
+		OPTION("dtype", "TYPE", parse_dtype, &options.dtype, "an array of this dtype"), \
+		OPTION("shape", "N,...", parse_shape, shape, "and of this shape")
+
+static int prepare_options(char **operands)
+{
+	(void)operands;
+	if (!options.dtype != !options.shape)
+		return fail_usage("--dtype and --shape go together");
+	if (options.device >= 0 && options.offset != NO_OFFSET)
+		return fail_usage("--offset is for host memory, so it cannot go with --device");
+	if (options.device >= 0)
+		options.flags |= GPUSHARE_ON_GPU;
+	else
+		options.device = 0;
+	if (options.offset != NO_OFFSET)
+		options.flags |= GPUSHARE_ADOPT;
+	else
+		options.offset = 0;
+	return 0;
+}
+
+static int prepare_create(char **operands)
+{
+	const char *expected = operands[1] ? parse_size(operands[1], &create_size) : NULL;
+
+	if (expected)
+		return fail_usage("SIZE is %s, not \"%s\"", expected, operands[1]);
+	if (!operands[1] && !options.shape)
+		return fail_usage("give a SIZE, or --dtype and --shape");
+	return prepare_options(operands);
+}
+
+static int create(struct gpushare_pool *pool, char **operands)
+{
+	struct gpushare_object *object;
+	int status;
+
+	if (gpushare_object_create(pool, operands[0], create_size, &options, &object))
+		return fail_library();
+	status = gpushare_object_publish(object) ? fail_library() : 0;
+	gpushare_object_close(object);
+	return status;
+}
+
+const struct command create_command = {
+	.name = "create",
+	.synopsis = "NAME SIZE [--offset N] [--device N]",
+	.summary = "Make an object of zeros",
+	.details = "With --dtype and --shape, SIZE may be left out.",
+	.min_operands = 1,
+	.max_operands = 2,
+	.flags = {
+		OPTION("offset", "N", parse_address, &options.offset,
+		       "adopt the bytes at this offset of a device, as they are"),
+		LAYOUT_OPTIONS,
+	},
+	.prepare = prepare_create,
+	.run_on_pool = create,
+};
+
+/* Reads on from @filled until the object is full or the input ends, and finds out which. */
+static int fill(struct gpushare_object *object, struct input *input, uint64_t *filled)
+{
+	uint64_t size = gpushare_object_size(object);
+	uint64_t step = input->regular ? FILE_STEP : PIPE_STEP;
+
+	while (*filled < size && !input->ended) {
+		uint64_t done;
+
+		if (stop_signal ||
+		    input_read(input, object, *filled, MIN(step, size - *filled), &done))
+			return 1;
+		*filled += done;
+		progress_update(*filled, input->expected);
+	}
+	return input_peek(input);
+}
+
+/*
+ * Spare room is RAM that must be zeroed, so a large object grows by only an eighth, and by less
+ * when the pool is nearly full: the input may still fit.
+ */
+static int grow(struct gpushare_object *object)
+{
+	uint64_t size = gpushare_object_size(object);
+	uint64_t growth = MAX(size / 8, MIN(size + FIRST_GROWTH, DOUBLING_LIMIT));
+	int error;
+
+	do {
+		error = gpushare_object_resize(object, size + growth);
+		growth /= 2;
+	} while (growth && (error == -ENOSPC || error == -ENOMEM));
+	return error ? fail_library() : 0;
+}
+
+static int read_bytes(struct gpushare_object *object, struct input *input)
+{
+	uint64_t filled = 0;
+
+	for (;;) {
+		if (fill(object, input, &filled))
+			return 1;
+		if (input->ended)
+			break;
+		if (grow(object))
+			return 1;
+	}
+	if (filled < gpushare_object_size(object) && gpushare_object_resize(object, filled))
+		return fail_library();
+	return 0;
+}
+
+static int read_array(struct gpushare_object *object, struct input *input)
+{
+	uint64_t size = gpushare_object_size(object);
+	uint64_t filled = 0;
+
+	if (fill(object, input, &filled))
+		return 1;
+	if (filled < size || !input->ended)
+		return fail("%s is %s than the %" PRIu64 " bytes that the dtype and shape take",
+			    input->label, input->ended ? "shorter" : "longer", size);
+	return 0;
+}
+
+/* GPU memory cannot grow, so input of unknown length is first gathered in host memory. */
+static int read_through_host(struct gpushare_pool *pool, const char *name, struct input *input,
+			     struct gpushare_object **object)
+{
+	struct gpushare_object *staged = NULL;
+	struct gpushare_pool *staging = NULL;
+	struct gpushare_gpu_info gpu;
+	int status;
+
+	/* A wrong --device is refused before a pipe is drained. */
+	if (gpushare_gpu_get_info(options.device, &gpu) ||
+	    gpushare_pool_open_private(NULL, &staging) ||
+	    gpushare_object_create(staging, NULL, 0, NULL, &staged))
+		status = fail_library();
+	else
+		status = read_bytes(staged, input);
+	if (!status) {
+		uint64_t size = gpushare_object_size(staged);
+
+		if (gpushare_object_create(pool, name, size, &options, object) ||
+		    gpushare_object_download(*object, 0, gpushare_object_data(staged), size,
+					     NULL) ||
+		    gpushare_stream_synchronize(NULL))
+			status = fail_library();
+	}
+	gpushare_object_close(staged);
+	gpushare_pool_close(staging);
+	return status;
+}
+
+static int read_object(struct gpushare_pool *pool, const char *name, struct input *input,
+		       struct gpushare_object **object)
+{
+	if (!options.dtype && !input->expected && (options.flags & GPUSHARE_ON_GPU))
+		return read_through_host(pool, name, input, object);
+	if (gpushare_object_create(pool, name, options.dtype ? 0 : input->expected, &options,
+				   object))
+		return fail_library();
+	return options.dtype ? read_array(*object, input) : read_bytes(*object, input);
+}
+
+static int put(struct gpushare_pool *pool, char **operands)
+{
+	struct gpushare_object *object = NULL;
+	struct input input;
+	int status;
+
+	if (input_open(operands[1], &input))
+		return 1;
+	catch_stop_signals();
+	progress_start();
+	options.flags |= GPUSHARE_REPLACE;
+	status = read_object(pool, operands[0], &input, &object);
+	progress_clear();
+	/* Ctrl-C also kills a pipe's writer, which looks like the end of the input. */
+	if (!status && (stop_signal || gpushare_object_publish(object)))
+		status = fail_library();
+	gpushare_object_close(object);
+	input_close(&input);
+	return status;
+}
+
+const struct command put_command = {
+	.name = "put",
+	.synopsis = "NAME FILE|- [--device N]",
+	.summary = "Store a file, or standard input, as an object",
+	.details = "An object of that name is replaced only once the new bytes are whole.",
+	.min_operands = 2,
+	.max_operands = 2,
+	.flags = { LAYOUT_OPTIONS },
+	.prepare = prepare_options,
+	.run_on_pool = put,
+};
+
+static int write_object(struct gpushare_object *object, int fd)
+{
+	uint64_t size = gpushare_object_size(object);
+	uint64_t step = lseek(fd, 0, SEEK_CUR) < 0 ? PIPE_STEP : FILE_STEP;
+
+	widen_pipe(fd);
+	if (!isatty(fd))
+		progress_start();
+	for (uint64_t done = 0; done < size; done += step) {
+		progress_update(done, size);
+		if (gpushare_object_write_fd(object, done, MIN(step, size - done), fd))
+			return fail_library();
+	}
+	progress_clear();
+	return 0;
+}
+
+static int write_file(struct gpushare_object *object, const char *path)
+{
+	int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOCTTY, 0666);
+	int status;
+
+	if (fd < 0)
+		return fail("cannot write %s: %m", path);
+	status = write_object(object, fd);
+	if (close(fd) && !status)
+		return fail("cannot write %s: %m", path);
+	return status;
+}
+
+static int get(struct gpushare_pool *pool, char **operands)
+{
+	struct gpushare_object *object;
+	int status;
+
+	if (gpushare_object_open(pool, operands[0], GPUSHARE_READ_ONLY, timeout, &object))
+		return fail_library();
+	if (operands[1] && strcmp(operands[1], "-"))
+		status = write_file(object, operands[1]);
+	else
+		status = write_object(object, STDOUT_FILENO);
+	gpushare_object_close(object);
+	return status;
+}
+
+const struct command get_command = {
+	.name = "get",
+	.synopsis = "NAME [FILE]",
+	.summary = "Write an object's bytes to standard output, or to a file",
+	.min_operands = 1,
+	.max_operands = 2,
+	.flags = { OPTION("timeout", "SECONDS", parse_seconds, &timeout,
+			  "wait this long for the object to appear") },
+	.run_on_pool = get,
+};
+
+static int rm(struct gpushare_pool *pool, char **operands)
+{
+	int status = 0;
+
+	for (; *operands; operands++) {
+		int error = gpushare_pool_remove(pool, *operands);
+
+		if (error && !(force && error == -ENOENT))
+			status = fail_library();
+	}
+	return status;
+}
+
+const struct command rm_command = {
+	.name = "rm",
+	.synopsis = "NAME...",
+	.summary = "Remove objects or channels",
+	.details = "The name is free at once, and the memory when its last holder lets go.",
+	.min_operands = 1,
+	.max_operands = ANY_NUMBER,
+	.flags = { SWITCH("force", 'f', &force, "ignore names that do not exist") },
+	.run_on_pool = rm,
+};

@@ -1,0 +1,212 @@
+// SPDX-License-Identifier: MIT
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "command.h"
+#include "text.h"
+
+#define COLUMNS_MAX 16
+#define COLUMN_GAP 2
+#define BROKEN (-1)
+
+/* Returns the next character and steps over it, or BROKEN and steps over one byte. */
+static int32_t next_character(const char **text)
+{
+	static const int32_t least[] = { 0, 0x80, 0x800, 0x10000 };
+	const unsigned char *bytes = (const unsigned char *)(*text)++;
+	int more = (bytes[0] >= 0xc0) + (bytes[0] >= 0xe0) + (bytes[0] >= 0xf0);
+	int32_t code = bytes[0] & (0x3f >> more);
+
+	if (bytes[0] < 0x80)
+		return bytes[0];
+	if (!more || bytes[0] > 0xf4)
+		return BROKEN;
+	for (int i = 1; i <= more; i++) {
+		if ((bytes[i] & 0xc0) != 0x80)
+			return BROKEN;
+		code = code << 6 | (bytes[i] & 0x3f);
+	}
+	if (code < least[more] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff))
+		return BROKEN;
+	*text += more;
+	return code;
+}
+
+static bool is_control(int32_t code)
+{
+	return code < 0x20 || (code >= 0x7f && code < 0xa0);
+}
+
+void put_printable(FILE *out, const char *text)
+{
+	while (*text) {
+		const char *start = text;
+		int32_t code = next_character(&text);
+
+		for (; start < text; start++) {
+			if (code == BROKEN || is_control(code))
+				fprintf(out, "\\x%02x", (unsigned char)*start);
+			else
+				putc_unlocked(*start, out);
+		}
+	}
+}
+
+char *printable(const char *text)
+{
+	size_t length;
+	char *copy;
+	FILE *out = must(open_memstream(&copy, &length));
+
+	put_printable(out, text);
+	return must(fclose(out) ? NULL : copy);
+}
+
+/* JSON and Prometheus quote alike, but only JSON has an escape for every control character. */
+static void put_quoted(FILE *out, const char *text, bool json)
+{
+	putc_unlocked('"', out);
+	while (*text) {
+		const char *start = text;
+		int32_t code = next_character(&text);
+
+		if (code == '"' || code == '\\')
+			fprintf(out, "\\%c", code);
+		else if (code == BROKEN || (is_control(code) && !json))
+			fputs("\uFFFD", out);
+		else if (is_control(code))
+			fprintf(out, "\\u%04x", code);
+		else
+			fwrite_unlocked(start, 1, text - start, out);
+	}
+	putc_unlocked('"', out);
+}
+
+void put_label(FILE *out, const char *text)
+{
+	put_quoted(out, text, false);
+}
+
+char *format_uuid(const uint8_t uuid[16], char text[UUID_TEXT_SIZE])
+{
+	char *next = stpcpy(text, "GPU");
+
+	for (int i = 0; i < 16; i++) {
+		bool dash = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;
+
+		next += sprintf(next, "%s%02x", dash ? "-" : "", uuid[i]);
+	}
+	return text;
+}
+
+void table_begin(struct table *table)
+{
+	table->cells = must(open_memstream(&table->text, &table->length));
+}
+
+/* Without @out, only measures. A row's last cell is never padded, so it widens no column. */
+static void lay_out(const char *text, size_t widths[COLUMNS_MAX], FILE *out)
+{
+	size_t column = 0;
+	size_t width = 0;
+
+	for (; *text; text++) {
+		if (*text != '\t' || column == COLUMNS_MAX) {
+			width += (*text & 0xc0) != 0x80;
+			if (*text == '\n')
+				column = width = 0;
+			if (out)
+				putc_unlocked(*text, out);
+			continue;
+		}
+		if (widths[column] < width)
+			widths[column] = width;
+		for (; out && width < widths[column] + COLUMN_GAP; width++)
+			putc_unlocked(' ', out);
+		column++;
+		width = 0;
+	}
+}
+
+void table_end(struct table *table, FILE *out)
+{
+	size_t widths[COLUMNS_MAX] = { 0 };
+	char *text = must(fclose(table->cells) ? NULL : table->text);
+
+	lay_out(text, widths, NULL);
+	lay_out(text, widths, out);
+	free(text);
+}
+
+static int json_depth;
+static bool json_needs_comma;
+
+static void json_key(const char *key)
+{
+	if (json_needs_comma)
+		fputs(", ", stdout);
+	json_needs_comma = true;
+	if (key) {
+		put_quoted(stdout, key, true);
+		fputs(": ", stdout);
+	}
+}
+
+void json_open(const char *key, char bracket)
+{
+	json_key(key);
+	putchar(bracket);
+	json_needs_comma = false;
+	json_depth++;
+}
+
+void json_close(char bracket)
+{
+	putchar(bracket);
+	json_needs_comma = --json_depth > 0;
+	if (!json_depth)
+		putchar('\n');
+}
+
+void json_null(const char *key)
+{
+	json_key(key);
+	fputs("null", stdout);
+}
+
+void json_string(const char *key, const char *text)
+{
+	if (!text) {
+		json_null(key);
+		return;
+	}
+	json_key(key);
+	put_quoted(stdout, text, true);
+}
+
+void json_number(const char *key, uint64_t value)
+{
+	json_key(key);
+	printf("%" PRIu64, value);
+}
+
+void json_index(const char *key, int value)
+{
+	if (value < 0)
+		json_null(key);
+	else
+		json_number(key, value);
+}
+
+void json_real(const char *key, double value)
+{
+	json_key(key);
+	printf("%.3f", value);
+}
+
+void json_bool(const char *key, bool value)
+{
+	json_key(key);
+	fputs(value ? "true" : "false", stdout);
+}

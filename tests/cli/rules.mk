@@ -1,0 +1,23 @@
+# SPDX-License-Identifier: MIT
+
+CLI_MOCKED := gpushare_gpu_count gpushare_gpu_get_info gpushare_pool_list
+
+$(B)/tests/cli/gpushare-mock: $(B)/obj/tests/cli/mock_gpu.o $(CLI_OBJECTS) $(LIB_A)
+	@mkdir -p $(@D)
+	$(CC) $(ALL_LDFLAGS) $(CLI_MOCKED:%=-Wl,--wrap=%) -o $@ $^ $(LIB_LIBS)
+
+$(B)/tests/cli/libkmod.so.2: tests/cli/mock_libkmod.c
+	@mkdir -p $(@D)
+	$(CC) $(ALL_CFLAGS) -Wno-missing-prototypes -shared -fPIC -o $@ $<
+
+.PHONY: test-cli test-cli-gpu
+test-cli: $(B)/gpushare examples $(addprefix $(B)/tests/cli/,gpushare-mock libkmod.so.2)
+	@scripts/need-packages python3-pytest scdoc
+	B=$(abspath $(B)) /usr/bin/python3 -m pytest -q -rs -p no:cacheprovider -c /dev/null \
+		--rootdir tests/cli tests/cli $(PYTEST_FLAGS)
+
+test-cli-gpu: $(B)/gpushare examples
+	B=$(abspath $(B)) tests/cli/on-gpu
+
+test: test-cli
+test-gpu: test-cli-gpu
