@@ -18,7 +18,7 @@ CORE_OBJECTS := $(patsubst %.c,$(B)/obj/%.o,$(wildcard python/ext/*.c))
 ROWS_OBJECT := $(B)/obj/python/gpushare/torch/_rows.o
 EXTENSIONS := $(B)/python/gpushare/_core.abi3.so $(B)/python/gpushare/torch/_rows.abi3.so
 
-.PHONY: python python-package python-extensions lint-python
+.PHONY: python python-package python-extensions venv-test venv-bench lint-python
 
 $(CORE_OBJECTS) $(ROWS_OBJECT): ALL_CFLAGS += -fPIC -fvisibility=hidden $(PYTHON_CFLAGS)
 -include $(wildcard $(ROWS_OBJECT:.o=.d))
@@ -47,6 +47,8 @@ $(VENV)/%.ready: pyproject.toml | $(VENV)/bin/uv
 	$(VENV)/bin/uv pip install --quiet --python $(VENV) --group $*
 	@touch $@
 
+venv-test venv-bench: venv-%: $(VENV)/%.ready
+
 python: python-package $(VENV_READY)
 	echo $(abspath $(B))/python >$$(echo $(VENV)/lib/python3*/site-packages)/gpushare.pth
 	ln -sfr $(B)/gpushare $(VENV)/bin/
@@ -57,10 +59,3 @@ lint-python: $(VENV_READY)
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy python/gpushare python/hatch_build.py $(wildcard bench/*.py bench/*/*.py)
 	$(VENV)/bin/mypy $(wildcard examples/*/*.py)
-
-BENCH_CASES += python-latency python-queue
-.PHONY: bench-case-python-latency bench-case-python-queue
-bench-case-python-latency: python-package $(VENV)/bench.ready
-	$(VENV_PYTHON) bench/python/latency.py
-bench-case-python-queue: python-package $(VENV_READY)
-	$(VENV_PYTHON) bench/python/tensor_queue.py

@@ -26,8 +26,8 @@
 /* ---- Defining types ---- */
 
 #define ARGUMENTS PyObject *const *args, Py_ssize_t nargs, PyObject *kwnames
-#define NO_ARGUMENTS PyObject *Py_UNUSED(unused)
-#define GETTER void *Py_UNUSED(closure)
+#define NO_ARGUMENTS __attribute__((unused)) PyObject *unused
+#define GETTER __attribute__((unused)) void *closure
 
 #define METHOD(name, function, flags, signature, doc)                 \
 	{                                                             \
@@ -316,6 +316,7 @@ struct message {
 	enum ending ending;
 	unsigned int generation;
 	bool is_loan;
+	bool is_kept; /* published under a live view */
 	bool is_listed; /* only while a batch is checked */
 };
 

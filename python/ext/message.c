@@ -17,7 +17,11 @@ static int release(struct channel *channel, struct gpushare_message *headers, si
 
 static int give_back(struct message *self, bool finalizer)
 {
-	if (self->ending == GONE || message_is_inherited(self))
+	if (message_is_inherited(self))
+		return 0;
+	if (self->is_kept)
+		gpushare_channel_unkeep(self->channel->handle, self->header.slot);
+	if (self->ending == GONE)
 		return 0;
 	if (self->ending == REQUEUE)
 		return gpushare_channel_requeue(self->channel->handle, &self->header, 1);
@@ -123,8 +127,10 @@ int messages_publish(struct channel *channel, struct message **messages, size_t 
 		return -1;
 	/* Waiting for the last view to go would hold the message back, so the slot is kept instead. */
 	for (size_t i = 0; i < count && !result; i++) {
-		if (messages[i]->owner.users)
+		if (messages[i]->owner.users && !messages[i]->is_kept) {
 			result = gpushare_channel_keep(channel->handle, &messages[i]->header);
+			messages[i]->is_kept = !result;
+		}
 		headers[i] = messages[i]->header;
 	}
 	if (!result && stream.given)
@@ -135,7 +141,7 @@ int messages_publish(struct channel *channel, struct message **messages, size_t 
 	check(result);
 	for (size_t i = 0; i < count && (result >= 0 || result == -EPIPE); i++) {
 		messages[i]->header = headers[i];
-		message_end(messages[i], messages[i]->owner.users ? RELEASE : GONE, stream);
+		message_end(messages[i], GONE, stream);
 	}
 	headers_put(headers, &one);
 	if (result < 0)
