@@ -29,7 +29,7 @@ extern "C" {
 
 #define GPUSHARE_NAME_MAX 255
 #define GPUSHARE_DIMS_MAX 16
-#define GPUSHARE_CLIENTS_MAX 4096
+#define GPUSHARE_CLIENTS_MAX 4000
 #define GPUSHARE_OBJECTS_MAX 2000000
 #define GPUSHARE_HOLDS_MAX 8000000
 #define GPUSHARE_SLOTS_MAX 65536
@@ -43,7 +43,7 @@ extern "C" {
 struct gpushare_pool;
 struct gpushare_object;
 struct gpushare_channel;
-struct gpushare_booking;
+struct gpushare_fence;
 
 /* ---- Text ---- */
 
@@ -113,7 +113,10 @@ struct gpushare_pool_options {
 /* $GPUSHARE_POOL, else /dev/gpushare if it exists, else the user's shared pool. */
 int gpushare_pool_default_path(char *path, size_t size);
 
-/* @path is a gpushare device or a file on a tmpfs, made if missing; NULL is the default pool. */
+/*
+ * @path is a gpushare device, a file on a tmpfs (made if missing), or a tmpfs directory to keep
+ * the user's shared pool in. NULL is the default pool.
+ */
 int gpushare_pool_open(const char *path, const struct gpushare_pool_options *options,
 		       struct gpushare_pool **pool);
 /* A pool with no path, which lasts until its last client goes. */
@@ -219,7 +222,7 @@ struct gpushare_object_options {
 	uint32_t dtype; /* enum gpushare_dtype; with one, the size must be 0 or match the shape */
 	uint32_t ndim;
 	const uint64_t *shape;
-	uint64_t offset; /* GPUSHARE_ADOPT: a multiple of 2 MiB, on a device */
+	uint64_t offset; /* GPUSHARE_ADOPT: a multiple of 4 KiB */
 	int64_t timeout; /* GPUSHARE_OPEN_OR_CREATE: how long to wait for a rival creator */
 	uint64_t reserved[4];
 };
@@ -253,6 +256,8 @@ int gpushare_object_open(struct gpushare_pool *pool, const char *name, uint32_t 
  * pool is closed, so the object may be closed while the reference is on its way.
  */
 int gpushare_object_share(struct gpushare_object *object, struct gpushare_ref *ref);
+/* 1 while a ticket of this client is unused, so that closing the pool could lose an object. */
+int gpushare_pool_has_tickets(struct gpushare_pool *pool);
 /* -ENOENT if the object is gone. Flags: READ_ONLY. */
 int gpushare_object_open_ref(struct gpushare_pool *pool, const struct gpushare_ref *ref,
 			     uint32_t flags, struct gpushare_object **object);
@@ -272,7 +277,7 @@ void gpushare_object_close(struct gpushare_object *object);
 void gpushare_object_drop(struct gpushare_object *object);
 /*
  * Finishes the pool's dropped objects, channels and messages, behind the GPU. Creating, opening,
- * pinning and closing do this too, as do loans and receives.
+ * removing and closing do this too. Loans and receives do it for their channel's messages.
  */
 void gpushare_pool_collect(struct gpushare_pool *pool);
 
@@ -320,6 +325,14 @@ int gpushare_object_download(struct gpushare_object *object, uint64_t offset, co
 
 /* Waits for @stream, for callers that do not link CUDA themselves. */
 int gpushare_stream_synchronize(void *stream);
+
+/*
+ * Marks all GPU work queued so far in this process, on every stream and device, for programs that
+ * reuse parts of a pinned object themselves. Closing makes no CUDA call.
+ */
+int gpushare_fence_create(struct gpushare_fence **fence);
+int gpushare_fence_wait(struct gpushare_fence *fence, int64_t timeout);
+void gpushare_fence_close(struct gpushare_fence *fence);
 
 struct gpushare_gpu_info {
 	char name[96];
@@ -437,6 +450,13 @@ int gpushare_channel_drop_message(struct gpushare_channel *channel,
 /* Hands a queue's messages back unprocessed, to be delivered again. In other modes, a release. */
 int gpushare_channel_requeue(struct gpushare_channel *channel, struct gpushare_message *messages,
 			     size_t count);
+/*
+ * Keeps a loan's slot from being loaned again, even once it is published and released, until
+ * _unkeep or _close: for languages whose views of a slot can outlive the loan. Finalizers may call
+ * _unkeep. A loan gives -EDEADLK if this handle keeps every slot.
+ */
+int gpushare_channel_keep(struct gpushare_channel *channel, const struct gpushare_message *loan);
+int gpushare_channel_unkeep(struct gpushare_channel *channel, uint32_t slot);
 /* Waits for this handle's publishes and releases that are still behind the GPU. */
 int gpushare_channel_flush(struct gpushare_channel *channel);
 

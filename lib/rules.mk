@@ -11,6 +11,8 @@ SONAME := libgpushare.so.0
 $(LIB_CORE) $(LIB_SEAM): ALL_CFLAGS += -fPIC -fno-semantic-interposition
 $(LIB_SEAM): ALL_CFLAGS += $(CUDA_CFLAGS)
 
+$(B)/obj/lib/cuda_gather.o: lib/gather.ptx
+
 $(LIB_A): $(LIB_CORE) $(LIB_SEAM)
 	rm -f $@
 	$(AR) rcs $@ $^

@@ -1,0 +1,336 @@
+// SPDX-License-Identifier: MIT
+/* The audit: rebuilds every map and count from the records, and compares. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "bitmap.h"
+#include "client.h"
+#include "directory.h"
+#include "object.h"
+#include "recovery.h"
+#include "space.h"
+#include "text.h"
+
+#define FAULTS_KEPT 50
+#define FAULT_SIZE 512
+
+struct slab_tally {
+	uint64_t map[GS_SLAB_MAP_SIZE / 8];
+	uint32_t objects;
+};
+
+struct audit {
+	struct gpushare_pool *pool;
+	uint64_t *block_map, *heap_map;
+	struct slab_tally **slabs; /* by record */
+	uint32_t records, holds; /* the tables' high marks */
+	uint64_t used, blocks, objects, linked, filed, bookings, live_records, live_holds;
+	bool out_of_memory;
+	char subject[GPUSHARE_NAME_MAX + 32];
+	uint64_t fault_count;
+	char faults[FAULTS_KEPT][FAULT_SIZE]; /* reported once the lock is let go */
+};
+
+GS_PRINTF(2) static void fault(struct audit *audit, const char *format, ...)
+{
+	char text[FAULT_SIZE];
+	int at = snprintf(text, sizeof(text), "%s: ", audit->subject);
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(text + at, sizeof(text) - at, format, args);
+	va_end(args);
+	if (audit->fault_count < FAULTS_KEPT)
+		gs_text_escape(audit->faults[audit->fault_count], FAULT_SIZE, text);
+	audit->fault_count++;
+}
+
+/* Turns what the accessors found into a fault, and goes on. Returns whether there was none. */
+static bool sound(struct audit *audit)
+{
+	const char *damage = audit->pool->damage;
+
+	if (damage)
+		fault(audit, "%s", damage);
+	audit->pool->damage = NULL;
+	return !damage;
+}
+
+static void expect(struct audit *audit, const char *what, uint64_t stored, uint64_t found)
+{
+	if (stored != found)
+		fault(audit, "%s is %ju, but should be %ju", what, (uintmax_t)stored,
+		      (uintmax_t)found);
+}
+
+static void claim(struct audit *audit, uint64_t *map, uint64_t first, uint64_t count)
+{
+	if (!gs_bitmap_is_free(map, first, count))
+		fault(audit, "its memory has another owner too");
+	gs_bitmap_fill(map, first, count, true);
+}
+
+static void compare(struct audit *audit, const char *what, const uint64_t *stored,
+		    const uint64_t *found, uint64_t bits)
+{
+	uint64_t leaked = 0, exposed = 0;
+
+	for (uint64_t i = 0; i < gs_round_up(bits, 64) / 64; i++) {
+		leaked += __builtin_popcountll(stored[i] & ~found[i]);
+		exposed += __builtin_popcountll(found[i] & ~stored[i]);
+	}
+	if (leaked)
+		fault(audit, "%ju %s are marked in use but have no owner", (uintmax_t)leaked, what);
+	if (exposed)
+		fault(audit, "%ju %s are marked free but have an owner", (uintmax_t)exposed, what);
+}
+
+static struct slab_tally *tally_of(struct audit *audit, uint32_t slab)
+{
+	if (!audit->slabs[slab])
+		audit->slabs[slab] = calloc(1, sizeof(struct slab_tally));
+	audit->out_of_memory |= !audit->slabs[slab];
+	return audit->slabs[slab];
+}
+
+static void audit_place(struct audit *audit, const struct gs_record *record)
+{
+	struct gpushare_pool *pool = audit->pool;
+	struct gs_range blocks = gs_record_blocks(pool, record);
+	bool needs_memory =
+		record->kind != GPUSHARE_KIND_BOOKING && !(record->flags & GPUSHARE_ON_GPU);
+
+	if (sound(audit))
+		claim(audit, audit->block_map, blocks.offset / GS_BLOCK, blocks.size / GS_BLOCK);
+	if (record->annex_pages && gs_record_annex(pool, record, 0))
+		claim(audit, audit->heap_map, record->annex, record->annex_pages);
+	sound(audit);
+	if (needs_memory != (record->blocks || record->slab) || (!needs_memory && record->offset))
+		fault(audit, "its place does not suit its kind");
+	if (record->slab) {
+		struct gs_range cells = gs_record_cells(pool, record);
+		struct slab_tally *tally = sound(audit) ? tally_of(audit, record->slab) : NULL;
+
+		if (tally) {
+			claim(audit, tally->map, cells.offset, cells.size);
+			tally->objects++;
+		}
+	}
+	audit->used += gs_record_footprint(record);
+	audit->blocks += record->blocks;
+}
+
+static void audit_holds(struct audit *audit, uint32_t index, const struct gs_record *record)
+{
+	struct gpushare_pool *pool = audit->pool;
+	bool creator_found = !record->creator;
+
+	gs_for_each(at, pool, gs_hold_record_link, record->holds) {
+		const struct gs_hold *hold = gs_hold(pool, at);
+
+		if (hold->record != index || !gs_client_in(pool, hold->client))
+			fault(audit, "hold %u is not its own, or has no client", at);
+		creator_found |= at == record->creator;
+		audit->live_holds++;
+	}
+	if (sound(audit) && !creator_found)
+		fault(audit, "its creator does not hold it");
+	if (!record->holds && !gs_record_is_kept(record) &&
+	    !(record->kind == GS_KIND_SLAB && record->cells.objects))
+		fault(audit, "it has neither a name nor a holder, so it has leaked");
+}
+
+static void audit_record(struct audit *audit, uint32_t index)
+{
+	struct gpushare_pool *pool = audit->pool;
+	const struct gs_record *record = gs_record_or_free(pool, index);
+	struct gpushare_object_info info;
+	struct gs_ring ring;
+
+	if (!record->kind)
+		return;
+	snprintf(audit->subject, sizeof(audit->subject), "record %u \"%.255s\"", index,
+		 record->name);
+	audit->live_records++;
+	if (record->name[GPUSHARE_NAME_MAX] || (record->name[0] && gs_name_check(record->name)))
+		fault(audit, "its name is malformed");
+	if (!record->serial || record->serial > pool->control->serial)
+		fault(audit, "its serial was never given out");
+	if (record->kind != GS_KIND_SLAB) {
+		gs_record_describe(pool, index, &info);
+		sound(audit);
+		audit->objects++;
+	}
+	audit_place(audit, record);
+	audit_holds(audit, index, record);
+	if (record->flags & GS_LINKED && gs_directory_find(pool, record->name) != index)
+		fault(audit, "its name does not lead to it");
+	sound(audit);
+	audit->linked += !!(record->flags & GS_LINKED);
+	audit->bookings += record->kind == GPUSHARE_KIND_BOOKING;
+	if (gs_record_has_ring(record) && !gs_ring_attach(pool, record, &ring)) {
+		const char *wrong = gs_ring_audit(&ring);
+
+		if (wrong)
+			fault(audit, "%s", wrong);
+	}
+	sound(audit);
+}
+
+static void audit_slab(struct audit *audit, uint32_t index)
+{
+	const struct gs_record *slab = gs_record_or_free(audit->pool, index);
+	const struct slab_tally *tally;
+	const uint64_t *map;
+
+	if (slab->kind != GS_KIND_SLAB)
+		return;
+	snprintf(audit->subject, sizeof(audit->subject), "slab %u", index);
+	tally = tally_of(audit, index);
+	if (!tally)
+		return;
+	expect(audit, "its count of objects", slab->cells.objects, tally->objects);
+	expect(audit, "its bin", slab->cells.bin, gs_slab_bin(audit->pool, slab));
+	audit->filed += slab->cells.bin != 0;
+	/* While it is made or unmade, its map may have no memory. */
+	if (!(slab->flags & (GS_DYING | GPUSHARE_UNPUBLISHED))) {
+		map = gs_record_annex(audit->pool, slab, GS_SLAB_MAP_SIZE);
+		if (map)
+			compare(audit, "cells", map, tally->map, GS_SLAB_MAP_SIZE * 8);
+	}
+	sound(audit);
+}
+
+static void audit_lists(struct audit *audit)
+{
+	struct gpushare_pool *pool = audit->pool;
+	const struct gs_control *control = pool->control;
+	uint64_t linked = 0, filed = 0, bookings = 0, holds = 0;
+
+	for (uint32_t bucket = 0; bucket < GS_BUCKETS; bucket++)
+		for (uint32_t at = control->buckets[bucket]; at && linked <= audit->records;
+		     linked++)
+			at = gs_record(pool, at)->next;
+	sound(audit);
+	for (uint32_t i = 0; i < 2 * GS_SLAB_BINS; i++) {
+		gs_for_each(at, pool, gs_record_link, control->slab_bins[i % 2][i / 2]) {
+			const struct gs_record *slab = gs_record(pool, at);
+
+			filed += slab->kind == GS_KIND_SLAB && slab->cells.bin == i / 2 &&
+				 slab->cells.coarse == i % 2;
+		}
+		sound(audit);
+	}
+	gs_for_each(at, pool, gs_record_link, control->bookings)
+		bookings += gs_record(pool, at)->kind == GPUSHARE_KIND_BOOKING;
+	sound(audit);
+	for (uint32_t slot = 0; slot <= GPUSHARE_CLIENTS_MAX; slot++) {
+		gs_for_each(at, pool, gs_hold_client_link, control->clients[slot].holds)
+			holds += gs_hold(pool, at)->client == slot;
+		sound(audit);
+		if (atomic_load(&control->clients[slot].state) & GS_CLIENT_IN_USE &&
+		    slot >= gs_client_limit(pool))
+			fault(audit, "client %u lies past the last one", slot);
+	}
+	expect(audit, "the number of names in the directory", linked, audit->linked);
+	expect(audit, "the number of slabs in bins", filed, audit->filed);
+	expect(audit, "the number of bookings listed", bookings, audit->bookings);
+	expect(audit, "the number of holds listed by client", holds, audit->live_holds);
+}
+
+static void audit_free_lists(struct audit *audit)
+{
+	struct gpushare_pool *pool = audit->pool;
+	const struct gs_control *control = pool->control;
+	uint64_t records = 0, holds = 0;
+
+	for (uint32_t at = control->records.free; at && records <= audit->records; records++)
+		at = gs_record_or_free(pool, at)->kind ? 0 : gs_record_or_free(pool, at)->next;
+	for (uint32_t at = control->holds.free; at && holds <= audit->holds; holds++)
+		at = gs_hold_or_free(pool, at)->record ? 0 : gs_hold_or_free(pool, at)->client;
+	sound(audit);
+	expect(audit, "the count of records", control->records.count, audit->live_records);
+	expect(audit, "the count of holds", control->holds.count, audit->live_holds);
+	expect(audit, "the number of free records", records, audit->records - audit->live_records);
+	expect(audit, "the number of free holds", holds, audit->holds - audit->live_holds);
+}
+
+static uint32_t checked_high(struct audit *audit, const struct gs_table *table, uint32_t limit)
+{
+	if (!table->high || (table->high < table->committed && table->high <= limit))
+		return table->high;
+	fault(audit, "a table is larger than its memory");
+	return 0;
+}
+
+/* With the pool lock. */
+static int run(struct audit *audit)
+{
+	struct gpushare_pool *pool = audit->pool;
+	const struct gs_control *control = pool->control;
+	uint64_t blocks = gs_pool_blocks(pool);
+
+	audit->records = checked_high(audit, &control->records, GS_RECORDS_MAX);
+	audit->holds = checked_high(audit, &control->holds, 2 * GPUSHARE_HOLDS_MAX);
+	audit->block_map = calloc(blocks / 64 + 1, sizeof(uint64_t));
+	audit->heap_map = calloc(GS_HEAP_PAGES / 64, sizeof(uint64_t));
+	audit->slabs = calloc(audit->records + 1, sizeof(struct slab_tally *));
+	if (!audit->block_map || !audit->heap_map || !audit->slabs)
+		return gs_fail_memory();
+	for (uint32_t index = 1; index <= audit->records; index++)
+		audit_record(audit, index);
+	for (uint32_t index = 1; index <= audit->records; index++)
+		audit_slab(audit, index);
+
+	snprintf(audit->subject, sizeof(audit->subject), "the pool");
+	compare(audit, "blocks", control->block_map, audit->block_map, blocks);
+	compare(audit, "heap pages", control->heap_map, audit->heap_map, GS_HEAP_PAGES);
+	expect(audit, "the count of bytes in use", control->used, audit->used);
+	expect(audit, "the count of blocks in use", control->blocks_used, audit->blocks);
+	expect(audit, "the count of objects", control->objects, audit->objects);
+	audit_lists(audit);
+	audit_free_lists(audit);
+	return audit->out_of_memory ? gs_fail_memory() : 0;
+}
+
+static void free_audit(struct audit *audit)
+{
+	for (uint32_t index = 0; audit->slabs && index <= audit->records; index++)
+		free(audit->slabs[index]);
+	free(audit->slabs);
+	free(audit->heap_map);
+	free(audit->block_map);
+	free(audit);
+}
+
+int gpushare_pool_check(struct gpushare_pool *pool,
+			void (*report)(const char *fault, void *context), void *context)
+{
+	struct audit *audit = calloc(1, sizeof(*audit));
+	int err;
+
+	if (!audit)
+		return gs_fail_memory();
+	audit->pool = pool;
+	snprintf(audit->subject, sizeof(audit->subject), "the pool");
+	err = gs_sweep(pool);
+	if (err == -EUCLEAN)
+		fault(audit, "recovery failed: %s", gpushare_last_error());
+	if (!err || err == -EUCLEAN) {
+		err = gs_lock(pool);
+		if (!err)
+			err = gs_unlock(pool, run(audit));
+		if (err == -EUCLEAN)
+			fault(audit, "%s", gpushare_last_error());
+	}
+	if (!audit->out_of_memory && audit->fault_count) {
+		for (uint64_t i = 0; report && i < gs_min(audit->fault_count, FAULTS_KEPT); i++)
+			report(audit->faults[i], context);
+		err = gs_fail(EUCLEAN, "%s is damaged in %ju places; the first: %s",
+			      gs_pool_name(pool), (uintmax_t)audit->fault_count, audit->faults[0]);
+	}
+	free_audit(audit);
+	return err;
+}

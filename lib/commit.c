@@ -1,0 +1,174 @@
+// SPDX-License-Identifier: MIT
+/* Getting memory before it is touched, so that running out is an error and never a SIGBUS. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "backing.h"
+#include "thread.h"
+
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+
+/* Less than this cannot be told from the noise in the kernel's estimate of free RAM. */
+#define RAM_CHECK_FROM (16ULL << 20)
+
+static uint64_t filesystem_free(const struct gpushare_pool *pool)
+{
+	struct statvfs filesystem;
+
+	/* A memfd's has no size. */
+	if (fstatvfs(pool->control_fd, &filesystem) || !filesystem.f_blocks)
+		return UINT64_MAX;
+	return (uint64_t)filesystem.f_bavail * filesystem.f_frsize;
+}
+
+/* The number after @key in a small text file, or @otherwise. */
+static uint64_t read_number(const char *path, const char *key, uint64_t otherwise)
+{
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
+	char text[4096], *at, *end;
+	ssize_t length;
+	uint64_t value;
+
+	if (fd < 0)
+		return otherwise;
+	length = read(fd, text, sizeof(text) - 1);
+	close(fd);
+	text[length > 0 ? length : 0] = '\0';
+	at = strstr(text, key);
+	if (!at)
+		return otherwise;
+	at += strlen(key);
+	value = strtoull(at, &end, 10);
+	return end == at ? otherwise : value;
+}
+
+/* Past this the kernel does not refuse tmpfs pages: it kills a process to find them. */
+static uint64_t ram_free(void)
+{
+	static const char stat[] = "/sys/fs/cgroup/memory.stat";
+	uint64_t machine = read_number("/proc/meminfo", "MemAvailable:", UINT64_MAX / 1024) * 1024;
+	uint64_t limit = read_number("/sys/fs/cgroup/memory.max", "", UINT64_MAX), fixed;
+
+	if (limit == UINT64_MAX)
+		return machine;
+	fixed = read_number(stat, "anon ", 0) + read_number(stat, "\nshmem ", 0);
+	return gs_min(machine, limit - gs_min(limit, fixed));
+}
+
+uint64_t gs_backing_available(const struct gpushare_pool *pool)
+{
+	if (pool->backing == GPUSHARE_BACKING_DEVICE)
+		return UINT64_MAX;
+	return gs_min(filesystem_free(pool), ram_free());
+}
+
+static int fail_full(const struct gpushare_pool *pool, uint64_t available)
+{
+	const char *path = pool->path, *slash = path ? strrchr(path, '/') : NULL;
+
+	return gs_fail(ENOSPC,
+		       "%.*s has %s free; enlarge it, or set GPUSHARE_POOL to a larger tmpfs",
+		       slash ? (int)(slash - path) : INT32_MAX, slash ? path : "the pool's tmpfs",
+		       GS_SIZE(available));
+}
+
+static int fail_commit(const struct gpushare_pool *pool, int err, uint64_t available)
+{
+	if (err == -ENOSPC && available != UINT64_MAX)
+		return fail_full(pool, available);
+	errno = -err;
+	return gs_fail_errno("cannot get the memory");
+}
+
+static int allocate(int fd, int mode, uint64_t offset, uint64_t size)
+{
+	return TEMP_FAILURE_RETRY(fallocate(fd, mode, offset, size)) ? -errno : 0;
+}
+
+static int punch(int fd, uint64_t offset, uint64_t size)
+{
+	if (allocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size))
+		return gs_fail_errno("cannot give memory back");
+	return 0;
+}
+
+int gs_control_commit(struct gpushare_pool *pool, uint64_t offset, uint64_t size)
+{
+	int err = allocate(pool->control_fd, 0, offset, size);
+
+	return err ? fail_commit(pool, err, filesystem_free(pool)) : 0;
+}
+
+int gs_control_punch(struct gpushare_pool *pool, uint64_t offset, uint64_t size)
+{
+	return punch(pool->control_fd, offset, size);
+}
+
+int gs_data_punch(struct gpushare_pool *pool, uint64_t offset, uint64_t size)
+{
+	if (pool->backing == GPUSHARE_BACKING_DEVICE)
+		return 0;
+	return punch(pool->fd, pool->data_at + offset, size);
+}
+
+struct commit {
+	char *address;
+	int fd;
+	uint64_t offset;
+};
+
+static int zero_piece(uint64_t at, uint64_t size, void *context)
+{
+	memset(((struct commit *)context)->address + at, 0, size);
+	return 0;
+}
+
+/*
+ * Collapsing makes zeroed huge pages whatever shmem_enabled says, and outside the inode's lock, so
+ * it scales with threads. It needs one page in each block, and may do nothing.
+ */
+static int collapse_piece(uint64_t at, uint64_t size, void *context)
+{
+	struct commit *commit = context;
+
+	for (uint64_t block = at; block < at + size; block += GS_BLOCK) {
+		int err = allocate(commit->fd, 0, commit->offset + block, 1);
+
+		if (err)
+			return err;
+	}
+	/* EAGAIN: the seed page still sits in another CPU's batch for the LRU. */
+	for (int tries = 0; tries < 3; tries++)
+		if (!madvise(commit->address + at, size, MADV_COLLAPSE) || errno != EAGAIN)
+			break;
+	return 0;
+}
+
+int gs_data_commit(struct gpushare_pool *pool, char *address, uint64_t offset, uint64_t size,
+		   bool as_is)
+{
+	struct commit commit = { address, pool->fd, pool->data_at + offset };
+	uint64_t room, ram;
+	int err;
+
+	if (pool->backing == GPUSHARE_BACKING_DEVICE)
+		return as_is ? 0 : gs_parallel(size, zero_piece, &commit);
+	room = filesystem_free(pool);
+	if (size > room)
+		return fail_full(pool, room);
+	ram = size >= RAM_CHECK_FROM ? ram_free() : UINT64_MAX;
+	if (size > ram)
+		return gs_fail(ENOSPC, "only %s of RAM is available; free some, or remove objects",
+			       GS_SIZE(ram));
+	err = gs_parallel(size, collapse_piece, &commit);
+	/* This alone is the guarantee. */
+	if (!err)
+		err = allocate(pool->fd, 0, commit.offset, size);
+	return err ? fail_commit(pool, err, room) : 0;
+}

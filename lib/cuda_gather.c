@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: MIT
+/* Loads and launches gather.ptx, which the driver compiles for whatever GPU it has. */
+#include <assert.h>
+#include <pthread.h>
+
+#include "cuda_driver.h"
+
+#define THREADS 256
+#define BYTES_PER_BLOCK (THREADS * 16 * 4)
+
+static_assert(sizeof(struct gs_gather) == 3880 && offsetof(struct gs_gather, lengths) == 40 &&
+		      offsetof(struct gs_gather, slots) == 2600,
+	      "gather.ptx reads these offsets");
+
+__asm__(".pushsection .rodata\n"
+	".globl gs_gather_ptx\n"
+	".hidden gs_gather_ptx\n"
+	"gs_gather_ptx: .incbin \"lib/gather.ptx\"\n"
+	".byte 0\n"
+	".popsection");
+extern const char gs_gather_ptx[] __attribute__((visibility("hidden")));
+
+static CUkernel kernel;
+static CUresult load_result;
+
+/* A library belongs to no context: the driver loads it into each on first launch. */
+static void load(void)
+{
+	CUlibrary library;
+
+	load_result =
+		gs_driver.cuLibraryLoadData(&library, gs_gather_ptx, NULL, NULL, 0, NULL, NULL, 0);
+	if (!load_result)
+		load_result = gs_driver.cuLibraryGetKernel(&kernel, library, "gpushare_gather");
+}
+
+int gs_cuda_gather(const struct gs_gather *job, void *stream)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	void *parameters[] = { (void *)job };
+	struct gs_context scope;
+	uint32_t longest = 0;
+	CUresult result;
+	int err = gs_context_enter(&scope, stream);
+
+	if (err)
+		return err;
+	for (uint32_t i = 0; i < job->count; i++)
+		longest = job->lengths[i] > longest ? job->lengths[i] : longest;
+	pthread_once(&once, load);
+	result = load_result;
+	if (!result)
+		result = gs_driver.cuLaunchKernel((CUfunction)kernel, job->count,
+						  longest / BYTES_PER_BLOCK + 1, 1, THREADS, 1, 1,
+						  0, stream, parameters, NULL);
+	return gs_context_leave(&scope, gs_driver_result(result, "cannot run the gather kernel"));
+}

@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: MIT
+#include <string.h>
+
+#include "directory.h"
+#include "wait.h"
+
+/* FNV-1a, seeded by the pool and then mixed, as its low bits alone are weak. Part of the format. */
+static uint32_t hash_name(const struct gpushare_pool *pool, const char *name)
+{
+	uint64_t hash = pool->id;
+
+	for (size_t i = 0; i < GPUSHARE_NAME_MAX && name[i]; i++)
+		hash = (hash ^ (unsigned char)name[i]) * 0x100000001b3ULL;
+	return (hash ^ hash >> 32) * 0x9e3779b97f4a7c15ULL >> 32;
+}
+
+/* The field that points at the record named @name, or the 0 that ends its chain. */
+static uint32_t *seek(struct gpushare_pool *pool, const char *name)
+{
+	uint32_t hash = hash_name(pool, name), *at = &pool->control->buckets[hash % GS_BUCKETS];
+
+	for (uint32_t steps = 0; *at && !pool->damage; steps++) {
+		struct gs_record *record = gs_record(pool, *at);
+
+		if (record->hash == hash && strncmp(record->name, name, sizeof(record->name)) == 0)
+			break;
+		if (steps > gs_min(pool->control->records.high, GS_RECORDS_MAX))
+			gs_damaged(pool, "its directory loops");
+		at = &record->next;
+	}
+	return at;
+}
+
+uint32_t gs_directory_find(struct gpushare_pool *pool, const char *name)
+{
+	uint32_t index = *seek(pool, name);
+
+	if (index && (gs_record(pool, index)->flags & (GS_LINKED | GS_DYING)) != GS_LINKED)
+		gs_damaged(pool, "its directory has a removed name");
+	return pool->damage ? 0 : index;
+}
+
+void gs_directory_link(struct gpushare_pool *pool, uint32_t index)
+{
+	struct gs_record *record = gs_record(pool, index);
+	uint32_t hash = hash_name(pool, record->name);
+	uint32_t *bucket = &pool->control->buckets[hash % GS_BUCKETS];
+
+	gs_set32(pool, &record->hash, hash);
+	gs_set32(pool, &record->next, *bucket);
+	gs_set32(pool, bucket, index);
+	gs_set32(pool, &record->flags, record->flags | GS_LINKED);
+}
+
+void gs_directory_unlink(struct gpushare_pool *pool, uint32_t index)
+{
+	struct gs_record *record = gs_record(pool, index);
+	uint32_t *at;
+
+	if (!(record->flags & GS_LINKED))
+		return;
+	at = seek(pool, record->name);
+	if (*at != index)
+		gs_damaged(pool, "a name is missing from its directory");
+	gs_set32(pool, at, record->next);
+	gs_set32(pool, &record->flags, record->flags & ~GS_LINKED);
+	/* A rival of its creator may be waiting. */
+	if (record->flags & GPUSHARE_UNPUBLISHED)
+		gs_event_signal(&pool->control->changed);
+}

@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: MIT
+/* Copies between files and objects. */
+#include <fcntl.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "object.h"
+#include "thread.h"
+
+#define PARALLEL_FROM (8ULL << 20)
+#define STAGE_SIZE (32ULL << 20)
+#define CALL_MAX (1ULL << 30)
+
+static int await_fd(int fd, short events)
+{
+	return poll(&(struct pollfd){ .fd = fd, .events = events }, 1, -1) < 0 ? -1 : 0;
+}
+
+struct reading {
+	char *to;
+	int fd;
+	off_t from;
+};
+
+static int read_piece(uint64_t at, uint64_t size, void *context)
+{
+	struct reading *reading = context;
+
+	while (size) {
+		ssize_t count = pread(reading->fd, reading->to + at, size, reading->from + at);
+
+		if (count <= 0)
+			return -EIO;
+		at += count;
+		size -= count;
+	}
+	return 0;
+}
+
+/* Returns how much it read. Whatever goes wrong is left for plain reads to find and report. */
+static uint64_t read_in_parallel(char *to, uint64_t size, int fd)
+{
+	struct reading reading = { to, fd, 0 };
+	struct stat file;
+
+	if (size < PARALLEL_FROM || fstat(fd, &file) || !S_ISREG(file.st_mode))
+		return 0;
+	reading.from = lseek(fd, 0, SEEK_CUR);
+	if (reading.from < 0 || reading.from >= file.st_size)
+		return 0;
+	size = gs_min(size, file.st_size - reading.from);
+	if (gs_parallel(size, read_piece, &reading) || lseek(fd, size, SEEK_CUR) < 0)
+		return 0;
+	return size;
+}
+
+static int read_host(char *to, uint64_t size, int fd, uint64_t *done)
+{
+	for (*done = read_in_parallel(to, size, fd); *done < size;) {
+		ssize_t count = read(fd, to + *done, gs_min(size - *done, CALL_MAX));
+
+		if (count > 0)
+			*done += count;
+		else if (!count)
+			break;
+		else if (errno != EAGAIN || await_fd(fd, POLLIN))
+			return gs_fail_errno("cannot read the input");
+	}
+	return 0;
+}
+
+/* Writers of one file queue on its lock, so threads would gain nothing. */
+static int write_host(const char *from, uint64_t size, int fd)
+{
+	while (size) {
+		ssize_t count = write(fd, from, gs_min(size, CALL_MAX));
+
+		if (count >= 0) {
+			from += count;
+			size -= count;
+		} else if (errno != EAGAIN || await_fd(fd, POLLOUT)) {
+			return gs_fail_errno("cannot write the output");
+		}
+	}
+	return 0;
+}
+
+static int stage_piece(struct gpushare_object *object, uint64_t offset, char *stage, uint64_t size,
+		       int fd, bool reading, uint64_t *moved)
+{
+	int err = 0;
+
+	*moved = size;
+	if (reading)
+		err = read_host(stage, size, fd, moved);
+	if (!err)
+		err = reading ? gs_cuda()->copy_now(object->data + offset, stage, *moved) :
+				gs_cuda()->copy_now(stage, object->data + offset, size);
+	return err || reading ? err : write_host(stage, size, fd);
+}
+
+/* GPU memory goes through a buffer, which is pinned if it is used often enough to pay. */
+static int move_staged(struct gpushare_object *object, uint64_t offset, uint64_t size, int fd,
+		       bool reading, uint64_t *done)
+{
+	uint64_t stage_size = gs_round_up(gs_min(size, STAGE_SIZE) + 1, GS_PAGE), moved = 1;
+	const struct gs_cuda *cuda = gs_cuda();
+	int err = gs_object_pin(object, NULL);
+	bool pinned;
+	char *stage;
+
+	if (err)
+		return err;
+	stage = aligned_alloc(GS_PAGE, stage_size);
+	if (!stage)
+		return gs_fail_memory();
+	pinned = size > STAGE_SIZE && !cuda->pin(stage, stage_size, false, NULL);
+	while (!err && moved && *done < size) {
+		err = stage_piece(object, offset + *done, stage, gs_min(size - *done, STAGE_SIZE),
+				  fd, reading, &moved);
+		if (!err)
+			*done += moved;
+	}
+	if (pinned)
+		cuda->unpin(stage);
+	free(stage);
+	return err;
+}
+
+int gpushare_object_read_fd(struct gpushare_object *object, uint64_t offset, uint64_t size, int fd,
+			    uint64_t *done)
+{
+	int err = gs_object_check_range(object, offset, size, true);
+
+	*done = 0;
+	if (err)
+		return err;
+	if (object->view->extent.on_gpu)
+		return move_staged(object, offset, size, fd, true, done);
+	return read_host(object->data + offset, size, fd, done);
+}
+
+int gpushare_object_write_fd(struct gpushare_object *object, uint64_t offset, uint64_t size, int fd)
+{
+	int err = gs_object_check_range(object, offset, size, false);
+	uint64_t done = 0;
+
+	if (err)
+		return err;
+	if (object->view->extent.on_gpu)
+		return move_staged(object, offset, size, fd, false, &done);
+	return write_host(object->data + offset, size, fd);
+}

@@ -1,0 +1,240 @@
+// SPDX-License-Identifier: MIT
+/* Opening, closing and describing a pool. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "backing.h"
+#include "bitmap.h"
+#include "client.h"
+#include "fork.h"
+#include "location.h"
+#include "recovery.h"
+#include "table.h"
+
+static void free_pool(struct gpushare_pool *pool)
+{
+	gs_client_leave(pool);
+	gs_backing_detach(pool);
+	pthread_mutex_destroy(&pool->mutex);
+	free(pool->path);
+	free(pool);
+}
+
+static int join(struct gpushare_pool *pool)
+{
+	struct stat file;
+	int err = gs_backing_attach(pool);
+
+	if (err)
+		return err;
+	if (pool->path && pool->backing == GPUSHARE_BACKING_SHARED && !fstat(pool->fd, &file) &&
+	    !file.st_nlink)
+		err = gs_fail(ESTALE, "it was destroyed while being opened");
+	else
+		err = gs_client_join(pool);
+	gs_gate_leave(pool->control_fd);
+	return err;
+}
+
+/* Consumes @fd, and passes a failure through. Needs gs_process_lock(). */
+static int make_pool(int fd, const char *path, struct gpushare_pool **result)
+{
+	struct gpushare_pool *pool;
+	int err;
+
+	if (fd < 0)
+		return fd;
+	pool = calloc(1, sizeof(*pool));
+	if (!pool) {
+		close(fd);
+		return gs_fail_memory();
+	}
+	pool->fd = fd;
+	pool->control_fd = -1;
+	pool->references = 1;
+	pool->path = path ? strdup(path) : NULL;
+	pthread_mutex_init(&pool->mutex, NULL);
+	err = path && !pool->path ? gs_fail_memory() : join(pool);
+	if (err) {
+		free_pool(pool);
+		return err;
+	}
+	gs_process_add_pool(pool);
+	*result = pool;
+	return 0;
+}
+
+static int finish_open(int err, const char *what, struct gpushare_pool **pool)
+{
+	gs_process_unlock();
+	if (err)
+		return gs_explain(err, "cannot open %s", what);
+	/* A damaged pool still opens, so that it can be checked. */
+	gs_sweep_if_due(*pool);
+	return 0;
+}
+
+static int check_options(const struct gpushare_pool_options **options, uint32_t allowed)
+{
+	static const struct gpushare_pool_options defaults;
+	int err;
+
+	if (!*options)
+		*options = &defaults;
+	err = gs_check_flags((*options)->flags, allowed);
+	return err ? err : gs_check_reserved((*options)->reserved, sizeof(defaults.reserved));
+}
+
+int gpushare_pool_open(const char *path, const struct gpushare_pool_options *options,
+		       struct gpushare_pool **pool)
+{
+	char resolved[PATH_MAX];
+	int err = check_options(&options, GPUSHARE_EXISTING);
+
+	if (!err)
+		err = gs_location_resolve(path, resolved);
+	if (!err)
+		err = gs_process_lock();
+	if (err)
+		return err;
+	err = -ESTALE;
+	for (int tries = 0; tries < 8 && err == -ESTALE; tries++)
+		err = make_pool(gs_location_open(resolved, O_RDWR,
+						 !(options->flags & GPUSHARE_EXISTING),
+						 options->size),
+				resolved, pool);
+	return finish_open(err, resolved, pool);
+}
+
+static int create_private(uint64_t size)
+{
+	int fd = memfd_create("gpushare", MFD_CLOEXEC | MFD_ALLOW_SEALING), err;
+
+	if (fd < 0)
+		return gs_fail_errno("memfd_create failed");
+	err = gs_backing_format_file(fd, GPUSHARE_BACKING_PRIVATE, size);
+	if (!err && fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
+		err = gs_fail_errno("cannot seal its size");
+	if (err)
+		close(fd);
+	return err ? err : fd;
+}
+
+int gpushare_pool_open_private(const struct gpushare_pool_options *options,
+			       struct gpushare_pool **pool)
+{
+	int err = check_options(&options, 0);
+
+	if (!err)
+		err = gs_process_lock();
+	if (err)
+		return err;
+	return finish_open(make_pool(create_private(options->size), NULL, pool), "a private pool",
+			   pool);
+}
+
+/* A file needs a description of our own for the gate; a device's node may not be ours to open. */
+static int copy_fd(int fd)
+{
+	struct stat file;
+
+	if (fstat(fd, &file))
+		return gs_fail_errno("cannot examine it");
+	if ((fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDWR)
+		return gs_fail(EACCES, "it is not open for reading and writing");
+	if (S_ISREG(file.st_mode))
+		return gs_reopen(fd, O_RDWR);
+	fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	return fd < 0 ? gs_fail_errno("cannot duplicate it") : fd;
+}
+
+int gpushare_pool_open_fd(int fd, struct gpushare_pool **pool)
+{
+	int err = gs_process_lock();
+
+	return err ? err : finish_open(make_pool(copy_fd(fd), NULL, pool), "the pool's fd", pool);
+}
+
+int gpushare_pool_fd(const struct gpushare_pool *pool)
+{
+	return pool->fd;
+}
+
+uint64_t gpushare_pool_id(const struct gpushare_pool *pool)
+{
+	return pool->id;
+}
+
+void gs_pool_get(struct gpushare_pool *pool)
+{
+	atomic_fetch_add(&pool->references, 1);
+}
+
+void gs_pool_put(struct gpushare_pool *pool)
+{
+	if (atomic_fetch_sub(&pool->references, 1) != 1 || gs_process_lock())
+		return;
+	gs_process_remove_pool(pool);
+	gs_process_unlock();
+	free_pool(pool);
+}
+
+void gpushare_pool_close(struct gpushare_pool *pool)
+{
+	if (!pool)
+		return;
+	gpushare_pool_collect(pool);
+	gs_pool_put(pool);
+}
+
+int gpushare_pool_get_info(struct gpushare_pool *pool, struct gpushare_pool_info *info)
+{
+	const struct gs_control *control = pool->control;
+	bool is_device = pool->backing == GPUSHARE_BACKING_DEVICE;
+	uint64_t blocks = gs_pool_blocks(pool), available;
+	int err = gs_sweep(pool);
+
+	*info = (struct gpushare_pool_info){
+		.path = pool->path,
+		.id = pool->id,
+		.size = pool->size,
+		.page_size = is_device ? pool->device.page_size : GS_BLOCK,
+		.phys_addr = pool->device.phys_addr,
+		.backing = pool->backing,
+		.format = GS_FORMAT,
+		.node = is_device ? pool->device.node : -1,
+	};
+	available = gs_backing_available(pool) / GS_BLOCK;
+	if (!err)
+		err = gs_lock(pool);
+	if (err)
+		return err;
+	available = gs_min(available, blocks - gs_min(blocks, control->blocks_used));
+	info->used = control->used;
+	info->objects = control->objects;
+	info->available = available * GS_BLOCK;
+	info->largest_free =
+		gs_min(available, gs_bitmap_longest(control->block_map, blocks, blocks)) * GS_BLOCK;
+	for (uint32_t slot = 1; slot < gs_client_limit(pool); slot++)
+		info->clients += gs_client_in(pool, slot) != 0;
+	return gs_unlock(pool, 0);
+}
+
+int gpushare_pool_has_tickets(struct gpushare_pool *pool)
+{
+	int found = gs_lock(pool);
+
+	if (found)
+		return found;
+	gs_for_each(hold, pool, gs_hold_client_link,
+		    pool->control->clients[gs_id_slot(pool->self)].holds) {
+		found = gs_hold(pool, hold)->ticket != 0;
+		if (found)
+			break;
+	}
+	return gs_unlock(pool, found);
+}

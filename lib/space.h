@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: MIT */
+/* Who owns which blocks of data, cells of slabs and pages of the heap. Needs the pool lock. */
+#ifndef GS_SPACE_H
+#define GS_SPACE_H
+
+#include "table.h"
+
+/* A range of the data region. */
+struct gs_range {
+	uint64_t offset, size;
+};
+
+/* These give a new record its place. A record with GPUSHARE_ADOPT names its own offset. */
+int gs_space_take_blocks(struct gpushare_pool *pool, struct gs_record *record);
+/* -EAGAIN if no slab has room. */
+int gs_space_take_cells(struct gpushare_pool *pool, struct gs_record *record);
+int gs_space_take_annex(struct gpushare_pool *pool, struct gs_record *record, uint64_t size);
+
+/* Grows or shrinks an extent where it lies. Returns false if the blocks after it are taken. */
+bool gs_space_resize(struct gpushare_pool *pool, struct gs_record *record, uint64_t blocks);
+
+/* Frees all that the record owns. Returns its slab if that is now empty. */
+uint32_t gs_space_free(struct gpushare_pool *pool, struct gs_record *record);
+
+/* Files a slab under its longest free run, or nowhere if it is dying. */
+void gs_slab_refile(struct gpushare_pool *pool, uint32_t index);
+/* The bin that a slab belongs in. */
+uint32_t gs_slab_bin(struct gpushare_pool *pool, const struct gs_record *slab);
+#define GS_SLAB_MAP_SIZE (GS_BLOCK / GS_FINE_CELL / 8)
+
+static inline bool gs_size_is_coarse(uint64_t size)
+{
+	return size >= GS_PAGE;
+}
+
+static inline uint64_t gs_cell_size(bool coarse)
+{
+	return coarse ? GS_PAGE : GS_FINE_CELL;
+}
+
+/* Checked against the pool's bounds: after damage these are empty, or NULL. */
+struct gs_range gs_record_blocks(struct gpushare_pool *pool, const struct gs_record *record);
+/* As cells of its slab */
+struct gs_range gs_record_cells(struct gpushare_pool *pool, const struct gs_record *record);
+void *gs_record_annex(struct gpushare_pool *pool, const struct gs_record *record, uint64_t size);
+
+/* What the record adds to `used`. */
+uint64_t gs_record_footprint(const struct gs_record *record);
+
+static inline struct gs_range gs_annex_range(const struct gs_record *record)
+{
+	return (struct gs_range){ GS_HEAP_AT + record->annex * GS_PAGE,
+				  record->annex_pages * GS_PAGE };
+}
+
+#endif

@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: MIT
+/* Taking slots from a channel: loans and receives, and waiting for them. */
+#include "channel.h"
+
+/* About the cost of a sleep and a wake-up, a few times over. */
+#define SPIN_TIME (25 * GS_US)
+#define SPINS_PER_CLOCK 64
+/* A full channel has a backlog, so a producer can afford to leave its consumers' lines alone. */
+#define PRODUCER_PAUSES 16
+
+int gpushare_channel_join(struct gpushare_channel *channel, enum gpushare_role role)
+{
+	int err = 0;
+
+	if (role != GPUSHARE_PRODUCER && role != GPUSHARE_CONSUMER)
+		return gs_fail(EINVAL, "there is no role %d", role);
+	if (!channel->port.self)
+		return gs_object_fail_unheld(&channel->object);
+	pthread_mutex_lock(&channel->mutex);
+	if (channel->port.member[role] == GS_NO_MEMBER)
+		err = gs_port_join(&channel->port, role);
+	pthread_mutex_unlock(&channel->mutex);
+	return err;
+}
+
+static int receive_shared(struct gpushare_channel *channel, struct gpushare_message *messages,
+			  size_t count)
+{
+	/* Read first: a job that ends after the try must not make it look hopeless. */
+	bool releasing = channel->jobs;
+	int got;
+
+	pthread_mutex_lock(&channel->mutex);
+	got = gs_port_receive(&channel->port, messages, count);
+	pthread_mutex_unlock(&channel->mutex);
+	if (got != -EBUSY)
+		return got;
+	if (releasing || channel->dropped_count || !count)
+		return -EAGAIN;
+	return gs_fail(EBUSY,
+		       "this latest channel has no slot to spare for a second message; release "
+		       "the one in hand first, or give the channel more slots");
+}
+
+int gs_channel_try(struct gpushare_channel *channel, enum gpushare_role role,
+		   struct gpushare_message *messages, size_t count, bool thorough)
+{
+	uint64_t kind = role == GPUSHARE_PRODUCER ? GS_TOKEN_LOAN : GS_TOKEN_MESSAGE;
+	int got;
+
+	if (role == GPUSHARE_PRODUCER)
+		got = gs_port_loan(&channel->port, messages, count, thorough);
+	else if (channel->object.ring.mode == GPUSHARE_QUEUE)
+		got = gs_port_receive(&channel->port, messages, count);
+	else
+		got = receive_shared(channel, messages, count);
+
+	/* The ring's own ordering covers the claims: only a slot's owner writes its token. */
+	for (int i = 0; count && i < got; i++) {
+		_Atomic uint64_t *token = &channel->claims[messages[i].slot].token;
+		uint64_t next =
+			(atomic_load_explicit(token, memory_order_relaxed) | GS_TOKEN_KIND) + 1 +
+			kind;
+
+		atomic_store_explicit(token, next, memory_order_relaxed);
+		messages[i].token = channel->first_token + next;
+	}
+	return got;
+}
+
+static int spin(struct gpushare_channel *channel, enum gpushare_role role,
+		struct gpushare_message *messages, size_t count, int64_t timeout)
+{
+	int pauses = role == GPUSHARE_PRODUCER ? PRODUCER_PAUSES : 1;
+	int64_t until = 0;
+
+	for (int spins = 0;; spins += pauses) {
+		int got;
+
+		for (int i = 0; i < pauses; i++)
+			gs_relax();
+		got = gs_channel_try(channel, role, messages, count, false);
+		if (got != -EAGAIN)
+			return got;
+		if (spins < SPINS_PER_CLOCK)
+			continue;
+		spins = 0;
+		if (!until)
+			until = gs_now() + gs_min(timeout, SPIN_TIME);
+		else if (gs_now() >= until)
+			return got;
+	}
+}
+
+/* Does all that could turn up a slot, and tries. */
+static int try_hard(struct gpushare_channel *channel, enum gpushare_role role,
+		    struct gpushare_message *messages, size_t count)
+{
+	const struct gs_ring *ring = &channel->object.ring;
+	int got;
+
+	gs_channel_collect(channel);
+	gs_ring_patrol_if_due(ring);
+	got = gs_channel_try(channel, role, messages, count, true);
+	if (got == -EAGAIN && role == GPUSHARE_PRODUCER && channel->kept == ring->slot_count)
+		return gs_fail(EDEADLK,
+			       "views of earlier loans still keep every slot of the channel; "
+			       "let them go, or give the channel more slots");
+	return got;
+}
+
+static int wait_for(struct gpushare_channel *channel, enum gpushare_role role,
+		    struct gpushare_message *messages, size_t count, int64_t timeout)
+{
+	_Atomic uint32_t *event = &channel->object.ring.header->wake[role];
+	int got = timeout ? spin(channel, role, messages, count, timeout) : -EAGAIN;
+	int64_t deadline;
+
+	if (got == -EAGAIN)
+		got = try_hard(channel, role, messages, count);
+	if (got != -EAGAIN)
+		return got;
+	gs_watch_rearm(&channel->watches[role]);
+	if (!timeout)
+		return gs_fail_fast(EAGAIN, role == GPUSHARE_PRODUCER ? "the channel is full" :
+									"the channel is empty");
+	for (deadline = gs_deadline(timeout); got == -EAGAIN;) {
+		uint32_t armed = gs_event_arm(event);
+
+		got = try_hard(channel, role, messages, count);
+		if (got != -EAGAIN)
+			break;
+		got = gs_event_wait(event, armed, deadline);
+		/* Before arming again, which would cost the next signaller a system call. */
+		if (!got)
+			got = gs_channel_try(channel, role, messages, count, true);
+	}
+	return got;
+}
+
+static inline int take(struct gpushare_channel *channel, enum gpushare_role role,
+		       struct gpushare_message *messages, size_t count, int64_t timeout)
+{
+	int got;
+
+	if (!count)
+		return gs_fail(EINVAL, "a batch has at least one message");
+	count = gs_min(count, channel->object.ring.slot_count);
+	if (channel->port.member[role] == GS_NO_MEMBER) {
+		got = gpushare_channel_join(channel, role);
+		if (got)
+			return got;
+	}
+	if (atomic_load_explicit(&channel->dropped_count, memory_order_relaxed))
+		gs_channel_collect(channel);
+	/* A consumer that is never idle must still find what a dead one held. */
+	if (role == GPUSHARE_CONSUMER)
+		gs_ring_patrol_if_due(&channel->object.ring);
+	got = gs_channel_try(channel, role, messages, count, false);
+	return got == -EAGAIN ? wait_for(channel, role, messages, count, timeout) : got;
+}
+
+int gpushare_channel_loan(struct gpushare_channel *channel, struct gpushare_message *messages,
+			  size_t count, int64_t timeout)
+{
+	return take(channel, GPUSHARE_PRODUCER, messages, count, timeout);
+}
+
+int gpushare_channel_receive(struct gpushare_channel *channel, struct gpushare_message *messages,
+			     size_t count, int64_t timeout)
+{
+	return take(channel, GPUSHARE_CONSUMER, messages, count, timeout);
+}

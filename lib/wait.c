@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: MIT
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "error.h"
+#include "wait.h"
+
+int64_t gs_deadline(int64_t timeout)
+{
+	int64_t deadline;
+
+	if (timeout < 0 || __builtin_add_overflow(gs_now(), timeout, &deadline))
+		return INT64_MAX;
+	return deadline;
+}
+
+/* With a time limit the kernel reports EINTR even to handlers that ask for SA_RESTART. */
+int gs_futex_wait(_Atomic uint32_t *word, uint32_t value, int64_t duration)
+{
+	struct timespec limit = { duration / GS_SECOND, duration % GS_SECOND };
+
+	if (syscall(SYS_futex, word, FUTEX_WAIT, value, &limit, NULL, 0) && errno == EINTR)
+		return -EINTR;
+	return 0;
+}
+
+void gs_futex_wake(_Atomic uint32_t *word, int count)
+{
+	syscall(SYS_futex, word, FUTEX_WAKE, count, NULL, NULL, 0);
+}
+
+int gs_event_wait(_Atomic uint32_t *event, uint32_t armed, int64_t deadline)
+{
+	int64_t left = deadline - gs_now();
+
+	if (left <= 0)
+		return gs_fail_fast(ETIMEDOUT, "timed out");
+	if (gs_futex_wait(event, armed, left < GS_SLICE ? left : GS_SLICE))
+		return gs_fail_fast(EINTR, "interrupted by a signal");
+	return 0;
+}
