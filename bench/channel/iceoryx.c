@@ -52,7 +52,8 @@ static const char *iceoryx_start(const struct setup *setup)
 
 static void iceoryx_join(enum direction sends)
 {
-	static const char *const topics[] = { "out", "back" };
+	/* These also name the processes, and so the sockets that iceoryx makes in /tmp. */
+	static const char *const topics[] = { "gpushare-bench-out", "gpushare-bench-back" };
 	static iox_pub_storage_t publisher_storage;
 	static iox_sub_storage_t subscriber_storage;
 	iox_pub_options_t publishing;
