@@ -56,7 +56,7 @@ TEST(pool_size, ON_SPARSE)
 	remake_pool(past.size - 1);
 	assert_int_equal(pool_info().size, past.size - 1);
 	put("a", 3 * MIB, 1);
-	says(gpushare_pool_open_private(&past, &refused), -EINVAL, "16 TiB");
+	says(gpushare_pool_open_private(&past, &refused), -EFBIG, "16 TiB");
 }
 
 TEST(slots, ON_SHARED)

@@ -5,11 +5,11 @@
 #include "harness.h"
 #include "steps.h"
 
-#define SLOTS 6
+#define SLOTS 7
 #define SLOT_SIZE 16
 /* Numbers below this are the victim's to send or to receive; the survivor's own come after. */
 #define WATCHED 4
-#define NUMBERS 64
+#define NUMBERS 128
 
 /* What the victim has done with each watched message; it lies on the board after the stage. */
 struct fate {
@@ -92,7 +92,7 @@ static void make_used_channel(void)
 	out = make_channel("c", mode, SLOTS, SLOT_SIZE);
 	in = open_as("c", GPUSHARE_CONSUMER);
 	/* The victim starts just short of the ring's end. */
-	while (seen.next_sequence < SLOTS + 1) {
+	while (seen.next_sequence < 14) {
 		send_number(out, seen.next_number++);
 		drain();
 	}
@@ -115,7 +115,8 @@ static void verify_messages(void)
 	info = channel_info(in);
 	assert_true(info.producers == 1 && info.consumers == 1);
 	assert_true(!info.depth && !info.loaned && !info.held);
-	assert_free_slots(out, SLOTS - (mode == GPUSHARE_LATEST));
+	/* A latest channel keeps a slot for its newest frame and one for its viewer. */
+	assert_free_slots(out, mode == GPUSHARE_LATEST ? SLOTS - 2 : SLOTS);
 	gpushare_channel_close(in);
 	gpushare_channel_close(out);
 }

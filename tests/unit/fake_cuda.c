@@ -240,6 +240,15 @@ static int copy(void *to, const void *from, uint64_t size, void *stream)
 	return leave(err);
 }
 
+static int copy_now(void *to, const void *from, uint64_t size)
+{
+	int err = enter(FAKE_COPY);
+
+	if (!err && size)
+		memcpy(to, from, size);
+	return leave(err);
+}
+
 static int gather(const struct gs_gather *job, void *stream)
 {
 	int err = enter(FAKE_GATHER);
@@ -321,6 +330,7 @@ const struct gs_cuda *gs_cuda(void)
 		.unpin = unpin,
 		.device_pointer = device_pointer,
 		.copy = copy,
+		.copy_now = copy_now,
 		.gather = gather,
 		.wait_stream = wait_stream,
 		.fence_stream = fence_stream,

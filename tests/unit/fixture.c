@@ -180,10 +180,12 @@ void empty_pool(void)
 	assert_int_equal(info.clients, 1);
 
 	/* A client may keep one empty slab until it closes the pool. */
-	successor = open_pool();
+	ok(gpushare_pool_open_fd(gpushare_pool_fd(pool), &successor));
 	close_pool();
 	pool = successor;
-	assert_int_equal(pool_info().largest_free, info.size);
+	/* A larger pool may be bounded by its tmpfs or by free RAM. */
+	if (info.size <= POOL_SIZE || backing == GPUSHARE_BACKING_DEVICE)
+		assert_int_equal(pool_info().largest_free, info.size);
 	if (backing != GPUSHARE_BACKING_DEVICE)
 		assert_no_blocks_from(GS_HEAP_AT);
 }
@@ -237,11 +239,33 @@ static int count_shared_mappings(void)
 	return count;
 }
 
+/* The library starts one helper thread on need, which stays until the process ends. */
+static int count_threads(void)
+{
+	DIR *tasks = opendir("/proc/self/task");
+	bool has_helper = false;
+	struct dirent *task;
+	int count = 0;
+
+	must(tasks);
+	for (; (task = readdir(tasks)); count++) {
+		int fd = openat(dirfd(tasks), text("%s/comm", task->d_name), O_RDONLY | O_CLOEXEC);
+		char name[32] = "";
+
+		if (fd < 0)
+			continue;
+		has_helper |= read(fd, name, sizeof(name) - 1) > 0 && !strcmp(name, "gpushare-gpu\n");
+		close(fd);
+	}
+	closedir(tasks);
+	return count - has_helper;
+}
+
 struct resources resources(void)
 {
 	return (struct resources){
 		.fds = count_files("/proc/self/fd"),
-		.threads = count_files("/proc/self/task"),
+		.threads = count_threads(),
 		.shared_mappings = count_shared_mappings(),
 	};
 }
@@ -255,6 +279,6 @@ void assert_resources(struct resources before)
 			  after.shared_mappings - before.shared_mappings);
 #ifndef __SANITIZE_THREAD__ /* which starts a thread of its own */
 	/* A thread is still listed for a moment after it has been joined. */
-	eventually(count_files("/proc/self/task") <= before.threads);
+	eventually(count_threads() <= before.threads);
 #endif
 }

@@ -297,7 +297,8 @@ static void publish_one_and_borrow_the_rest(long unused)
 
 	(void)unused;
 	send_number(out, 0);
-	gives(gpushare_channel_loan(out, loans, 4, 0), 3);
+	assert_true(gpushare_channel_loan(out, loans, 4, 0) >= 2);
+	assert_free_slots(out, 0);
 	hang(0);
 }
 
@@ -309,8 +310,8 @@ MODES_TEST(a_dead_producers_loans_come_back, 4, 64)
 	kill_child(child);
 	take_number(in, 0);
 	assert_no_message(in);
-	/* The newest frame of a latest channel keeps its slot. */
-	assert_free_slots(out, mode == GPUSHARE_LATEST ? 3 : 4);
+	/* A latest channel keeps a slot for its newest frame and one for its viewer. */
+	assert_free_slots(out, mode == GPUSHARE_LATEST ? 2 : 4);
 	assert_int_equal(channel_info(out).producers, 1);
 }
 

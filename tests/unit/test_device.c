@@ -71,7 +71,7 @@ TEST(an_adopted_range_keeps_its_bytes_and_its_place, ON_DEVICE)
 
 	assert_true(adopt("overlap", 6 * MIB, 4 * MIB, &other) < 0);
 	assert_true(adopt("overlap", 0, 4 * MIB + 1, &other) < 0);
-	gives(adopt("unaligned", 9 * MIB, MIB, &other), -EINVAL);
+	gives(adopt("unaligned", 9 * MIB + 1, MIB, &other), -EINVAL);
 	assert_true(adopt("beyond", pool_info().size - 2 * MIB, 2 * MIB + 1, &other) < 0);
 	assert_true(adopt("wrapping", -2 * MIB, 4 * MIB, &other) < 0);
 	for (int i = 0; i < 5; i++)

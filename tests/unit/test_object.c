@@ -380,6 +380,7 @@ TEST(names_are_any_printable_utf8, ON_ALL)
 TEST(bad_options_change_nothing, ON_ALL)
 {
 	static const uint64_t overflowing[] = { 1ULL << 32, 1ULL << 32 };
+	static const struct gpushare_object_options too_many = { .dtype = GPUSHARE_INT8, .ndim = 2, .shape = overflowing };
 	static const struct gpushare_object_options bad[] = {
 		{ .flags = GPUSHARE_READ_ONLY },
 		{ .flags = GPUSHARE_UNPUBLISHED },
@@ -387,7 +388,7 @@ TEST(bad_options_change_nothing, ON_ALL)
 		{ .flags = GPUSHARE_REPLACE | GPUSHARE_OPEN_OR_CREATE },
 		{ .dtype = 999 },
 		{ .dtype = GPUSHARE_INT8, .ndim = 1 },
-		{ .dtype = GPUSHARE_INT8, .ndim = 2, .shape = overflowing },
+		{ .offset = 2 * MIB },
 		{ .ndim = 1, .shape = overflowing },
 		{ .reserved[3] = 1 },
 	};
@@ -397,6 +398,7 @@ TEST(bad_options_change_nothing, ON_ALL)
 		set_context("options %zu", i);
 		gives(gpushare_object_create(pool, "a", 0, &bad[i], &object), -EINVAL);
 	}
+	gives(gpushare_object_create(pool, "a", 0, &too_many, &object), -EOVERFLOW);
 	assert_int_equal(pool_info().objects, 0);
 	put("a", 1, 1);
 	gives(gpushare_object_open(pool, "a", GPUSHARE_TEMPORARY, 0, &object), -EINVAL);

@@ -172,11 +172,12 @@ TEST(racing_first_clients_make_one_pool, ON_PATHS | UNOPENED)
 TEST(bad_options_make_nothing, NO_POOL)
 {
 	struct gpushare_pool_options existing = { .flags = GPUSHARE_EXISTING };
+	struct gpushare_pool_options endless = { .size = UINT64_MAX };
 	struct gpushare_pool_options bad[] = {
 		{ .flags = GPUSHARE_REPLACE },
 		{ .flags = 1U << 31 },
 		{ .reserved[4] = 1 },
-		{ .size = UINT64_MAX },
+		
 	};
 
 	says(gpushare_pool_open(pool_path, &existing, &pool), -ENOENT, pool_path);
@@ -185,6 +186,7 @@ TEST(bad_options_make_nothing, NO_POOL)
 		gives(gpushare_pool_open(pool_path, &bad[i], &pool), -EINVAL);
 		gives(gpushare_pool_open_private(&bad[i], &pool), -EINVAL);
 	}
+	gives(gpushare_pool_open(pool_path, &endless, &pool), -EFBIG);
 	must(access(pool_path, F_OK));
 	assert_null(pool);
 }
@@ -198,6 +200,15 @@ TEST(a_shared_pool_is_for_its_owner_alone, NO_POOL)
 	assert_string_equal(pool_info().path, getenv("GPUSHARE_POOL"));
 	must(!stat(pool_path, &status));
 	assert_int_equal(status.st_mode & 07777, 0600);
+}
+
+TEST(a_folder_stands_for_the_users_pool_in_it, NO_POOL)
+{
+	ok(gpushare_pool_open(text("%s/", scratch), NULL, &pool));
+	assert_string_equal(pool_info().path, text("%s/gpushare-%u", scratch, geteuid()));
+	close_pool();
+	ok(gpushare_pool_destroy(scratch, 0));
+	assert_int_equal(count_files(scratch), 2);
 }
 
 TEST(a_file_that_is_no_pool_is_left_alone, NO_POOL)
@@ -235,7 +246,7 @@ TEST(a_pool_of_another_version_is_left_alone, ON_SHARED)
 	put("a", 100, 1);
 	close_pool();
 	must(pwrite(fd, &newer, sizeof(newer), FORMAT_AT) > 0 && pread(fd, before, MIB, 0) == MIB);
-	assert_not_opened(pool_path, text("format %u", newer));
+	assert_not_opened(pool_path, text("version %u", newer));
 	must(pread(fd, after, MIB, 0) == MIB);
 	assert_memory_equal(before, after, MIB);
 
@@ -253,7 +264,7 @@ TEST(other_kinds_of_file_are_refused, NO_POOL)
 	struct gpushare_pool *opened;
 	int ends[2];
 
-	assert_not_opened(scratch, scratch);
+	
 	assert_not_opened("/dev/null", "/dev/null");
 	assert_not_opened(text("%s/no/such/folder", scratch), "no/such/folder");
 	must(!mkfifo(pool_path, 0600));
@@ -324,7 +335,7 @@ TEST(a_device_that_will_not_open_has_no_fallback, NO_POOL)
 {
 	const char *path = hide_the_real_default();
 
-	must(!mkdir("/dev/gpushare", 0));
+	must(!mkfifo("/dev/gpushare", 0));
 	assert_not_opened(NULL, "/dev/gpushare");
 	must(access(path, F_OK));
 }
