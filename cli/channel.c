@@ -121,6 +121,14 @@ const struct command end_command = {
 	.run_on_pool = end,
 };
 
+static int fail_wait(const struct stream *stream, int error, const char *wanted)
+{
+	if (error == -ETIMEDOUT || error == -EAGAIN)
+		return fail("timed out: \"%s\" had no %s within %g s", stream->name, wanted,
+			    (double)timeout / NS_PER_SECOND);
+	return stop_signal ? 1 : fail("\"%s\": %s", stream->name, gpushare_last_error());
+}
+
 static int fail_too_large(const struct stream *stream, const struct input *input)
 {
 	return fail("cannot send %s: it is larger than the %" PRIu64
@@ -135,8 +143,11 @@ static int send_message(struct stream *stream, struct input *input)
 	bool worth_sending;
 	int status;
 
-	if (stop_signal || gpushare_channel_loan(stream->channel, &message, 1, timeout) < 0)
-		return fail_library();
+	if (stop_signal)
+		return 1;
+	status = gpushare_channel_loan(stream->channel, &message, 1, timeout);
+	if (status < 0)
+		return fail_wait(stream, status, "free slot");
 	status = input_read(input, stream->slots, message.slot * stream->info.slot_stride,
 			    stream->info.slot_size, &message.length);
 	if (split) {
@@ -246,7 +257,7 @@ static int receive_messages(struct stream *stream, char **operands)
 			status = fail("\"%s\" ended after %" PRIu64 " of %" PRIu64 " messages",
 				      stream->name, received, count);
 		} else if (result < 0) {
-			status = fail_library();
+			status = fail_wait(stream, result, "message");
 		} else {
 			skipped += message.skipped;
 			status = write_message(stream, &message);

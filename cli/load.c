@@ -239,11 +239,10 @@ static int load(char **operands)
 	(void)operands;
 	if (file && access(file, R_OK))
 		return fail("cannot read %s: %m", file);
+	if ((persist || next_boot) && module_find() == -ENOPKG)
+		return explain_failure(-ENOPKG, NULL);
 	options = format_options();
-	if (next_boot)
-		status = module_find() == -ENOPKG ? explain_failure(-ENOPKG, NULL) : 0;
-	else
-		status = load_now(options);
+	status = next_boot ? 0 : load_now(options);
 	if (!status && (persist || next_boot))
 		status = save_options(options);
 	free(options);

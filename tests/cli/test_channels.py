@@ -18,7 +18,7 @@ def test_each_file_is_one_message(gpushare, make_file):
     assert gpushare.entry("c")["depth"] == 3
     assert gpushare("recv", "c", "--count", "2") == b"one"
     assert gpushare("recv", "c", "--count", "1") == b"x" * 16
-    assert gpushare.fails("recv", "c", "--count", "1", "--timeout", "0.02")
+    assert "no message within 0.02 s" in gpushare.fails("recv", "c", "--timeout", "20ms")
 
 
 def test_a_channel_reopens_only_if_it_matches(gpushare):

@@ -112,6 +112,8 @@ def test_a_pipe_may_fill_most_of_the_pool(machine):
 def test_the_demo_needs_no_room_in_dev_shm_and_no_root(machine):
     data = os.urandom(80 << 20)
     (machine.root / "big").write_bytes(data)
+    shutil.rmtree(machine.root / "proc")
+    (machine.root / "proc").symlink_to(".proc")
     assert machine.run("/big", program="/demo", user=USER).count(f"{zlib.adler32(data):08x}") == 4
 
 
