@@ -9,7 +9,7 @@ int channel_check(struct channel *channel)
 	return channel->closed ? fail(PyExc_ValueError, "the channel is closed") : 0;
 }
 
-bool channel_reaches_gpu(const struct channel *channel)
+static bool channel_reaches_gpu(const struct channel *channel)
 {
 	return channel->device != HOST || gpushare_object_is_pinned(channel->object);
 }
@@ -187,6 +187,31 @@ static PyObject *blocking(struct channel *self, int (*call)(struct gpushare_chan
 	return none_unless_failed(result);
 }
 
+/* A pending call, so that no other thread runs in the middle of a publish or a release. */
+static int add_exit_hook(void *Py_UNUSED(unused))
+{
+	PyObject *none = call_python("_processes", "flush_at_exit", "()");
+
+	Py_XDECREF(none);
+	return none ? 0 : -1;
+}
+
+void channel_flush_at_exit(struct channel *channel, struct stream stream)
+{
+	static unsigned int added_in;
+
+	if (added_in != fork_generation && (stream.given || channel_reaches_gpu(channel)) &&
+	    !Py_AddPendingCall(add_exit_hook, NULL))
+		added_in = fork_generation;
+}
+
+static void end_messages_at_exit(struct channel *channel)
+{
+	for (struct link *link = channel->messages.next; link != &channel->messages;
+	     link = link->next)
+		message_end_at_exit(LINKED(link, struct message));
+}
+
 void channels_flush(void)
 {
 	struct channel *done = NULL;
@@ -198,6 +223,7 @@ void channels_flush(void)
 		channel_use(channel);
 		if (done)
 			channel_unuse(done);
+		end_messages_at_exit(channel);
 		WITHOUT_GIL(gpushare_channel_flush(channel->handle));
 		done = channel;
 	}

@@ -41,6 +41,8 @@ struct connection *connection_adopt(struct gpushare_pool *pool)
 	if (connection && connection->path == Py_None) {
 		Py_DECREF(connection->path);
 		connection->path = Py_NewRef(path);
+		if (path != Py_None)
+			Py_CLEAR(connection->route);
 	} else if (path && !connection) {
 		connection = PyMem_Malloc(sizeof(*connection));
 		if (connection) {
@@ -70,6 +72,7 @@ static struct gpushare_pool *connection_free(struct connection *connection)
 		link = &(*link)->next;
 	*link = connection->next;
 	Py_DECREF(connection->path);
+	Py_XDECREF(connection->route);
 	PyMem_Free(connection);
 	return pool;
 }
@@ -104,17 +107,33 @@ void connections_sweep(void)
 	}
 }
 
+PyObject *connection_route(struct connection *connection)
+{
+	PyObject *route;
+
+	if (connection->route)
+		return Py_NewRef(connection->route);
+	/* Other threads may run during the call. */
+	connection_get(connection);
+	route = call_python("_processes", "Route", "(kOi)", gpushare_pool_id(connection->pool),
+			    connection->path, gpushare_pool_fd(connection->pool));
+	if (!connection->route)
+		connection->route = Py_XNewRef(route);
+	connection_put(connection);
+	return route;
+}
+
 PyObject *reduce_object(const char *loader, struct connection *connection,
 			struct gpushare_object *object, bool read_only)
 {
 	struct gpushare_ref ref;
-	PyObject *pool;
+	PyObject *route;
 
 	if (check(gpushare_object_share(object, &ref)))
 		return NULL;
-	pool = pool_wrap(connection);
-	if (!pool)
+	route = connection_route(connection);
+	if (!route)
 		return NULL;
-	return Py_BuildValue("N(Ny#N)", module_attribute("_core", loader), pool, &ref,
+	return Py_BuildValue("N(Ny#N)", module_attribute("_core", loader), route, &ref,
 			     (Py_ssize_t)sizeof(ref), PyBool_FromLong(read_only));
 }

@@ -143,6 +143,7 @@ struct connection {
 	struct connection *next;
 	struct gpushare_pool *pool;
 	PyObject *path; /* absolute, or None */
+	PyObject *route; /* made on first use */
 	size_t users;
 	bool has_garbage; /* a finalizer dropped GPU memory: collecting it will block */
 };
@@ -160,6 +161,8 @@ void connection_put(struct connection *connection);
 void connection_collect(struct connection *connection);
 /* Collects garbage and closes those that have no users. Blocks, so it is not for finalizers. */
 void connections_sweep(void);
+/* Returns what stands for the pool in a pickle. */
+PyObject *connection_route(struct connection *connection);
 /* What __reduce__ returns: a call of @loader with a reference that carries a ticket. */
 PyObject *reduce_object(const char *loader, struct connection *connection,
 			struct gpushare_object *object, bool read_only);
@@ -323,11 +326,10 @@ struct message {
 int channel_check(struct channel *channel);
 void channel_use(struct channel *channel);
 void channel_unuse(struct channel *channel);
-bool channel_reaches_gpu(const struct channel *channel);
 PyObject *channel_load(PyObject *module, ARGUMENTS);
 void channels_flush(void);
-/* Sees to it that publishes which wait for the GPU are done before the process exits. */
-int flush_at_exit(void);
+/* Sees to it that publishes and releases which wait for the GPU are done before the process exits. */
+void channel_flush_at_exit(struct channel *channel, struct stream stream);
 
 PyObject *channel_send(struct channel *self, ARGUMENTS);
 PyObject *channel_loan(struct channel *self, ARGUMENTS);
@@ -345,6 +347,8 @@ PyObject *message_wrap(struct channel *channel, struct gpushare_message *header,
 PyObject *message_describe(const struct gpushare_message *header);
 /* Closes the message. Its slot moves on as @ending says, once no view is left. */
 int message_end(struct message *message, enum ending ending, struct stream stream);
+/* Finishes a release that waits for a view, or the message would be delivered again. */
+void message_end_at_exit(struct message *message);
 bool message_is_inherited(const struct message *message);
 int message_check_loan(struct message *message);
 /* Room for @count headers: @one will do for a single message. */

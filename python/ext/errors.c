@@ -33,6 +33,8 @@ int check(int result)
 	case ENOMEM:
 	case ENOSPC:
 		return fail(PyExc_MemoryError, "%s", gpushare_last_error());
+	case EDEADLK:
+		return fail(PyExc_BufferError, "%s", gpushare_last_error());
 	case EAGAIN:
 		result = -ETIMEDOUT;
 		break;

@@ -103,7 +103,16 @@ int message_end(struct message *message, enum ending ending, struct stream strea
 		return 0;
 	message->ending = ending;
 	message->stream = stream;
+	channel_flush_at_exit(message->channel, stream);
 	return owner_close(&message->owner);
+}
+
+void message_end_at_exit(struct message *message)
+{
+	if (!message->owner.closed || message->ending != RELEASE || message_is_inherited(message))
+		return;
+	gpushare_channel_drop_message(message->channel->handle, &message->header);
+	message->ending = GONE;
 }
 
 struct gpushare_message *headers_get(size_t count, struct gpushare_message *one)
@@ -144,9 +153,7 @@ int messages_publish(struct channel *channel, struct message **messages, size_t 
 		message_end(messages[i], GONE, stream);
 	}
 	headers_put(headers, &one);
-	if (result < 0)
-		return -1;
-	return stream.given || channel_reaches_gpu(channel) ? flush_at_exit() : 0;
+	return result < 0 ? -1 : 0;
 }
 
 int messages_release(struct channel *channel, struct message **messages, size_t count,

@@ -52,19 +52,6 @@ PyObject *call_python(const char *module, const char *function, const char *form
 	return result;
 }
 
-int flush_at_exit(void)
-{
-	static unsigned int armed_in;
-	PyObject *none;
-
-	if (armed_in == fork_generation)
-		return 0;
-	armed_in = fork_generation;
-	none = call_python("_processes", "flush_at_exit", "()");
-	Py_XDECREF(none);
-	return none ? 0 : -1;
-}
-
 static PyObject *flush(PyObject *Py_UNUSED(module), NO_ARGUMENTS)
 {
 	channels_flush();

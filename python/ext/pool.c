@@ -163,9 +163,12 @@ static PyObject *get_closed(struct pool *self, GETTER)
 	return PyBool_FromLong(!self->connection);
 }
 
-static PyObject *pool_reduce(PyObject *self, NO_ARGUMENTS)
+static PyObject *pool_reduce(struct pool *self, NO_ARGUMENTS)
 {
-	return call_python("_processes", "reduce_pool", "(O)", self);
+	PyObject *route = peek(self) ? connection_route(self->connection) : NULL;
+
+	return route ? Py_BuildValue("N(N)", module_attribute("_processes", "load_pool"), route) :
+		       NULL;
 }
 
 static PyObject *pool_repr(struct pool *self)

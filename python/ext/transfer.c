@@ -205,6 +205,7 @@ static int begin_copy(struct transfer *transfer, PyObject *memory, bool writable
 
 static void end_copy(struct transfer *transfer)
 {
+	channel_flush_at_exit(transfer->channel, transfer->stream);
 	channel_unuse(transfer->channel);
 	foreign_put(&transfer->memory);
 }
@@ -237,11 +238,10 @@ static int try_download(void *context, int64_t timeout)
 	int count;
 
 	while (t->done < t->count) {
-		count = gpushare_channel_download(
-			t->channel->handle, t->headers + t->done, t->count - t->done,
-			(char *)t->memory.data + t->done * row_size(t),
-			Py_MAX(row_size(t), t->count == 1 ? t->channel->layout.slot_size : 0),
-			t->stream.handle, timeout);
+		count = gpushare_channel_download(t->channel->handle, t->headers + t->done,
+						  t->count - t->done,
+						  (char *)t->memory.data + t->done * row_size(t),
+						  row_size(t), t->stream.handle, timeout);
 		if (count < 0)
 			return count;
 		t->done += count;
@@ -266,7 +266,7 @@ static int download(struct transfer *transfer, int64_t timeout)
 		WITHOUT_GIL(settle(transfer));
 		return -1;
 	}
-	return check(WITHOUT_GIL(settle(transfer))) ?: flush_at_exit();
+	return check(WITHOUT_GIL(settle(transfer)));
 }
 
 PyObject *channel_send(struct channel *self, ARGUMENTS)
@@ -286,8 +286,6 @@ PyObject *channel_send(struct channel *self, ARGUMENTS)
 	else
 		result = run(try_send, &transfer, timeout,
 			     transfer.memory.nbytes <= QUICK_COPY_MAX && self->device == HOST);
-	if (result >= 0 && channel_reaches_gpu(self))
-		result = flush_at_exit();
 	end_copy(&transfer);
 	return none_unless_failed(result);
 }

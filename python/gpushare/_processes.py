@@ -10,10 +10,21 @@ from typing import Any
 from gpushare._core import Pool, _find_pool, _flush
 
 
-def reduce_pool(pool: Pool) -> tuple[Callable[..., Pool], tuple[Any, ...]]:
-    if pool.path is None:
-        return _load_by_fd, (pool.id, reduction.DupFd(pool.fileno()))
-    return _load_by_path, (pool.id, pool.path)
+class Route:
+    """Unpickles as a Pool. Each pool has one, so a pickle carries its descriptor only once."""
+
+    def __init__(self, pool_id: int, path: str | None, fd: int) -> None:
+        self.pool_id, self.path, self.fd = pool_id, path, fd
+
+    def __reduce__(self) -> tuple[Callable[..., Pool], tuple[Any, ...]]:
+        if self.path is None:
+            return _load_by_fd, (self.pool_id, reduction.DupFd(self.fd))
+        return _load_by_path, (self.pool_id, self.path)
+
+
+def load_pool(routed: Pool) -> Pool | None:
+    """Return a Pool of its own, as closing one must not close the others from that pickle."""
+    return _find_pool(routed.id)
 
 
 def _load_by_path(pool_id: int, path: str) -> Pool:

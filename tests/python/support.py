@@ -4,6 +4,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[2]
 
 NUMPY_DTYPES = [
@@ -46,4 +48,8 @@ def documented_examples(needs_gpu):
     blocks = (ROOT / "docs/python.md").read_text().split("```python\n")[1:]
     codes = [block.split("```")[0] for block in blocks]
     signs = ("cuda", "cupy", "device=", ".book(")
-    return [code for code in codes if any(sign in code for sign in signs) == needs_gpu]
+    return [
+        pytest.param(code, id=f"block{number}")
+        for number, code in enumerate(codes, 1)
+        if any(sign in code for sign in signs) == needs_gpu
+    ]

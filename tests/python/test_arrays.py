@@ -220,13 +220,13 @@ def test_without_a_gpu_nothing_passes_for_pinned():
         import errno
         pool = gpushare.Pool()
         array = pool.array(None, 4)
-        for call in (array.pin, array.gpu, lambda: pool.array("a", 4, device=0)):
+        for call in (array.pin, array.gpu, gpushare.Fence, lambda: pool.array("a", 4, device=0)):
             try:
                 call()
             except OSError as error:
                 print(errno.errorcode[error.errno])
-        print(array.pinned, gpushare.gpus(), gpushare.Fence().wait(0))
+        print(array.pinned, gpushare.gpus())
         """,
         env={**os.environ, "CUDA_VISIBLE_DEVICES": ""},
     )
-    assert output.split() == ["ENODEV"] * 3 + ["False", "[]", "True"]
+    assert output.split() == ["ENODEV"] * 4 + ["False", "[]"]

@@ -274,7 +274,7 @@ def test_asyncio_with_many_waiters(channel):
 
 def test_asyncio_timeout_and_cancellation_lose_nothing(channel):
     async def main():
-        with pytest.raises(TimeoutError, match='"c"'):
+        with pytest.raises(TimeoutError, match="empty"):
             await channel.receive_async(timeout=0.01)
         descriptors = len(os.listdir("/proc/self/fd"))
         task = asyncio.create_task(channel.receive_async())

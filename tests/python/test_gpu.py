@@ -208,6 +208,21 @@ def test_publish_behind_the_gpu_survives_exit(pool):
     assert bytes(channel.receive(timeout=0)) == b"\5" * 8
 
 
+def consume_and_keep(channel):
+    with channel.receive() as message:
+        consume_and_keep.kept = message.gpu()
+
+
+def test_release_under_a_view_survives_exit(pool):
+    channel = pool.channel(None, 1, 8)
+    channel.send(b"job")
+    process = multiprocessing.get_context("spawn").Process(target=consume_and_keep, args=(channel,))
+    process.start()
+    process.join()
+    assert process.exitcode == 0
+    channel.loan(timeout=10)
+
+
 def double_and_send(array, channel):
     channel.send(torch.from_dlpack(array).mul_(2))
     return array.device
@@ -222,7 +237,7 @@ def test_device_memory_pickles(pool):
     assert torch.from_dlpack(channel.receive(timeout=0).view("int64")).tolist() == [0, 2, 4, 6]
 
 
-@pytest.mark.parametrize("code", documented_examples(needs_gpu=True), ids=lambda code: code[-30:])
+@pytest.mark.parametrize("code", documented_examples(needs_gpu=True))
 def test_manual(code, tmp_path):
     (tmp_path / "example.py").write_text(code)
     run(sys.executable, "example.py", cwd=tmp_path)

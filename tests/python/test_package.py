@@ -23,9 +23,8 @@ def test_using_it_imports_no_framework_and_loads_no_driver():
 
 
 def test_stubs_match_the_extension(tmp_path):
-    # Python 3.11 gives the buffer protocol no methods, and deleting an item always fails.
-    allowed = "gpushare._core.View.__(release_)?buffer__\ngpushare._core.Message.__delitem__\n"
-    (tmp_path / "allowed").write_text(allowed)
+    # Python 3.11 gives the buffer protocol no methods.
+    (tmp_path / "allowed").write_text("gpushare._core.View.__(release_)?buffer__\n")
     # Alone, so that PyTorch's own annotations need not be read.
     shutil.copytree(
         os.path.dirname(gpushare.__file__),
@@ -44,7 +43,7 @@ def test_everything_public_has_a_docstring():
         assert all(each.__doc__ for each in (thing, *public)), name
 
 
-@pytest.mark.parametrize("code", documented_examples(needs_gpu=False), ids=lambda code: code[-30:])
+@pytest.mark.parametrize("code", documented_examples(needs_gpu=False))
 def test_manual(code, tmp_path):
     (tmp_path / "example.py").write_text(code)
     run(sys.executable, "example.py", cwd=tmp_path)

@@ -151,6 +151,17 @@ def test_export_of_a_loan_neither_delays_it_nor_sees_its_slot_reused(pool, expor
     assert len(channel.loan_many(2)) == 2
 
 
+def test_loan_that_only_our_own_views_block_raises(pool):
+    channel = pool.channel(None, 1, 4)
+    with channel.loan() as slot:
+        kept = numpy.asarray(slot)
+    channel.receive().release()
+    with pytest.raises(BufferError, match="view"):
+        channel.loan()
+    del kept
+    channel.loan(timeout=0)
+
+
 @each_export
 def test_export_outlives_its_channel_and_pool(export):
     with gpushare.Pool.private() as pool, pool.channel(None, 1, 4) as channel:
