@@ -44,6 +44,7 @@ struct gpushare_pool;
 struct gpushare_object;
 struct gpushare_channel;
 struct gpushare_fence;
+struct gpushare_booking;
 
 /* ---- Text ---- */
 
@@ -507,6 +508,63 @@ int gpushare_channel_get_info(struct gpushare_channel *channel, struct gpushare_
 /* The same for a channel in a listing, without mapping it or needing its GPU. */
 int gpushare_pool_get_channel_info(struct gpushare_pool *pool, const struct gpushare_ref *ref,
 				   struct gpushare_channel_info *info);
+
+/* ---- The keeper ----
+ *
+ * A pool's keeper is a small process that keeps its GPU memory alive. The library starts one when
+ * it is needed, from an executable that it carries within itself.
+ */
+
+/*
+ * Makes the caller the pool's keeper, which stays though it holds nothing. Returns 0 once the pool
+ * is destroyed, -EINTR after a signal handler, and -EBUSY at once if the pool has a keeper. Objects
+ * in GPU memory that were made meanwhile cannot be opened afterwards.
+ */
+int gpushare_keeper_run(struct gpushare_pool *pool);
+
+/* ---- Booking ----
+ *
+ * Jobs take turns at GPU memory, first come first served. Booking is cooperative: it allocates
+ * nothing and stops nobody. It needs NVML (-ENODEV), and makes no CUDA context.
+ */
+
+struct gpushare_booking_options {
+	uint32_t flags; /* ON_GPU (else any visible GPU), EXCLUSIVE (the size may then be 0) */
+	int32_t device;
+	uint64_t reserved[4];
+};
+
+/* Waits for @size bytes. -ENOSPC at once if no GPU is that large. */
+int gpushare_booking_create(struct gpushare_pool *pool, uint64_t size,
+			    const struct gpushare_booking_options *options, int64_t timeout,
+			    struct gpushare_booking **booking);
+/*
+ * The same in two steps. _request joins the queue, and a _wait that fails keeps the place. Only a
+ * _wait takes the turn, so those behind wait until it is called again or the booking is closed.
+ */
+int gpushare_booking_request(struct gpushare_pool *pool, uint64_t size,
+			     const struct gpushare_booking_options *options,
+			     struct gpushare_booking **booking);
+int gpushare_booking_wait(struct gpushare_booking *booking, int64_t timeout);
+/* Free the memory first. Makes no CUDA call; in a forked child, frees only the handle. */
+void gpushare_booking_close(struct gpushare_booking *booking);
+
+struct gpushare_booking_info {
+	uint64_t size;
+	uint32_t flags; /* EXCLUSIVE, UNPUBLISHED (still waiting: the rest is not set) */
+	int32_t device; /* the CUDA device, as this process numbers them; -1 while waiting */
+	uint8_t gpu_uuid[16];
+	char gpu[48]; /* "GPU-...", as CUDA_VISIBLE_DEVICES takes it */
+	uint64_t reserved[4];
+};
+
+int gpushare_booking_get_info(const struct gpushare_booking *booking,
+			      struct gpushare_booking_info *info);
+/*
+ * Returns a close-on-exec fd that keeps a granted booking, should its owner die, for as long as the
+ * fd is open anywhere. A forked child may call this before it runs another program.
+ */
+int gpushare_booking_hold(struct gpushare_booking *booking);
 
 #ifdef __cplusplus
 }
