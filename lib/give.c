@@ -239,6 +239,7 @@ static void drop(struct gpushare_channel *channel, struct gs_move move)
 	pthread_mutex_lock(&channel->mutex);
 	channel->dropped[channel->dropped_count++] = move;
 	pthread_mutex_unlock(&channel->mutex);
+	channel->object.pool->has_dropped_messages = true;
 	gs_watch_poke(channel);
 }
 

@@ -87,18 +87,23 @@ static int write_host(const char *from, uint64_t size, int fd)
 	return 0;
 }
 
-static int stage_piece(struct gpushare_object *object, uint64_t offset, char *stage, uint64_t size,
-		       int fd, bool reading, uint64_t *moved)
+/* What was read before a failure still arrives, as it cannot be read again. */
+static int stage_in(char *to, char *stage, uint64_t size, int fd, uint64_t *moved)
 {
-	int err = 0;
+	int err = read_host(stage, size, fd, moved);
+	int copy_err = *moved ? gs_cuda()->copy_now(to, stage, *moved) : 0;
+
+	if (copy_err)
+		*moved = 0;
+	return copy_err ? copy_err : err;
+}
+
+static int stage_out(char *from, char *stage, uint64_t size, int fd, uint64_t *moved)
+{
+	int err = gs_cuda()->copy_now(stage, from, size);
 
 	*moved = size;
-	if (reading)
-		err = read_host(stage, size, fd, moved);
-	if (!err)
-		err = reading ? gs_cuda()->copy_now(object->data + offset, stage, *moved) :
-				gs_cuda()->copy_now(stage, object->data + offset, size);
-	return err || reading ? err : write_host(stage, size, fd);
+	return err ? err : write_host(stage, size, fd);
 }
 
 /* GPU memory goes through a buffer, which is pinned if it is used often enough to pay. */
@@ -118,10 +123,10 @@ static int move_staged(struct gpushare_object *object, uint64_t offset, uint64_t
 		return gs_fail_memory();
 	pinned = size > STAGE_SIZE && !cuda->pin(stage, stage_size, false, NULL);
 	while (!err && moved && *done < size) {
-		err = stage_piece(object, offset + *done, stage, gs_min(size - *done, STAGE_SIZE),
-				  fd, reading, &moved);
-		if (!err)
-			*done += moved;
+		err = (reading ? stage_in : stage_out)(object->data + offset + *done, stage,
+						       gs_min(size - *done, STAGE_SIZE), fd,
+						       &moved);
+		*done += moved;
 	}
 	if (pinned)
 		cuda->unpin(stage);

@@ -83,7 +83,7 @@ void gs_object_unbind(struct gpushare_object *object)
 
 	if (object->view)
 		gs_view_put(pool, object->view);
-	if (object->ref.index) {
+	if (pool && object->ref.index) {
 		pthread_mutex_lock(&pool->mutex);
 		LIST_REMOVE(&object->holding, link);
 		pthread_mutex_unlock(&pool->mutex);
@@ -172,8 +172,22 @@ static void collect(_Atomic(struct gpushare_object *) *stack)
 	}
 }
 
+static void collect_messages(struct gpushare_pool *pool)
+{
+	struct gs_holding *holding;
+
+	if (!pool->has_dropped_messages || !atomic_exchange(&pool->has_dropped_messages, false))
+		return;
+	pthread_mutex_lock(&pool->mutex);
+	LIST_FOREACH(holding, &pool->holdings, link)
+		if (holding->channel)
+			gs_channel_collect(holding->channel);
+	pthread_mutex_unlock(&pool->mutex);
+}
+
 void gpushare_pool_collect(struct gpushare_pool *pool)
 {
+	collect_messages(pool);
 	collect(&pool->dropped);
 	collect(&dropped_raw);
 }

@@ -2,7 +2,8 @@
 /*
  * One process's side of a pool.
  *
- * Lock order: gs_process_lock(), a pool's mutex, the pool lock in the control file.
+ * Lock order: gs_process_lock(), a pool's mutex, then the pool lock in the control file or a
+ * channel's mutex.
  */
 #ifndef GS_POOL_H
 #define GS_POOL_H
@@ -47,6 +48,7 @@ struct gpushare_pool {
 
 	_Atomic uint64_t references;
 	_Atomic(struct gpushare_object *) dropped; /* a stack, taken whole */
+	_Atomic bool has_dropped_messages; /* set after a channel's list grows */
 
 	/* Under gs_process_lock() */
 	LIST_ENTRY(gpushare_pool) link;

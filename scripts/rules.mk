@@ -1,0 +1,36 @@
+# SPDX-License-Identifier: MIT
+#
+# Linters for C and shell. Kernel code gets sparse in place of clang-tidy (lint-kmod), and Python
+# has lint-python. `make format` mends the layout.
+
+tracked = $(filter-out python/third_party/%,$(shell git ls-files $(1) 2>/dev/null))
+FORMATTED = $(call tracked,'*.[ch]' '*.cu')
+KERNEL_C = $(shell git grep -l '^.include <linux/module.h>' -- '*.c') kmod/%
+TIDIED = $(filter-out $(KERNEL_C),$(call tracked,'*.c'))
+SCRIPTS = $(shell git grep -I -l -E '^.!.*\<(ba)?sh\>' -- ':!*.md') $(call tracked,'*.bash')
+TIDY_CFLAGS = $(filter-out -Werror,$(ALL_CFLAGS)) $(CUDA_CFLAGS) $(PYTHON_CFLAGS) \
+	$(TIDY_EXTRA_CFLAGS) -DVERSION='"$(VERSION)"'
+TIDY_PACKAGES += clang-tidy libcmocka-dev libkmod-dev libiceoryx-binding-c-dev libibverbs-dev
+
+.PHONY: format lint-format lint-tidy lint-shell
+lint: lint-format lint-tidy lint-shell
+
+format:
+	clang-format -i $(FORMATTED)
+
+lint-format:
+	@scripts/need-packages clang-format
+	@clang-format --dry-run -Werror $(FORMATTED)
+
+lint-tidy:
+	@scripts/need-packages $(TIDY_PACKAGES)
+	@$(MAKE) --no-print-directory $(TIDIED:%=$(B)/tidy/%.ok)
+
+$(B)/tidy/%.ok: % .clang-tidy $(wildcard include/*.h lib/*.h)
+	@mkdir -p $(@D)
+	@clang-tidy --quiet $< -- $(TIDY_CFLAGS) >$@.log 2>&1 || { cat $@.log; exit 1; }
+	@touch $@
+
+lint-shell:
+	@scripts/need-packages shellcheck
+	@shellcheck -x $(SCRIPTS)
