@@ -129,7 +129,9 @@ def test_batches_may_be_dropped_and_fetched_during_a_graph_capture():
         held += itertools.islice(batches, 6)
     graph.replay()
     assert counter.item() == 1
-    assert all(intact(batch) for batch in [*held, *batches])
+    rest = list(batches)
+    assert all(intact(batch) for batch in held + rest)
+    assert rest[-1][0].is_pinned()
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: MIT
 """The parent's side of its workers, in the shape of the context that PyTorch starts them from."""
 
+import contextlib
 import fcntl
+import importlib
 import multiprocessing
 import pickle
 import queue
@@ -17,6 +19,10 @@ from gpushare.torch import _worker
 from gpushare.torch._ledger import Ledger
 from gpushare.torch._packing import pack_task, unpack, wrap_exception
 from gpushare.torch._wire import Wire
+
+# Every worker seeds this. Loaded here, it is not loaded anew by each forked one in each epoch.
+with contextlib.suppress(ImportError):
+    importlib.import_module("numpy.random")
 
 # In seconds: a dying process closes its socket a moment before it can be reaped.
 _EXIT_WAIT = 5.0

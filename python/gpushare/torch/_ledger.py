@@ -48,6 +48,11 @@ def _has_cuda() -> bool:
     )
 
 
+def _capturing() -> bool:
+    initialized = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+    return bool(initialized) and torch.cuda.is_current_stream_capturing()
+
+
 @dataclass(slots=True)
 class _Fenced:
     fence: gpushare.Fence
@@ -81,7 +86,7 @@ class Ledger:
         if sys.is_finalizing() or self.pid != os.getpid():
             return
         self._chunks.clear()
-        if not (self._pinned and torch.cuda.is_current_stream_capturing()):
+        if not _capturing():
             self.pool.collect()
 
     def begin(self, *, pin: bool) -> None:
@@ -137,7 +142,7 @@ class Ledger:
 
         due = self._unseen_size >= _FENCE_BYTES or len(self._unseen) >= _FENCE_BLOCKS
         # Making a fence, or asking after one, would break a graph capture.
-        if not (due or self._fenced) or torch.cuda.is_current_stream_capturing():
+        if not (due or self._fenced) or _capturing():
             return
         if due:
             newest = _Fenced(gpushare.Fence(), self._unseen, self._unseen_size, _PATIENCE)
@@ -167,6 +172,9 @@ class Ledger:
     def _pin(self, name: str, array: gpushare.Array) -> None:
         if not _has_cuda():
             self._wants_pins = False
+            return
+        # Pinning would break the capture, so it is left to the chunk's next block.
+        if _capturing():
             return
         try:
             # Until PyTorch has started CUDA itself, it calls no memory pinned.

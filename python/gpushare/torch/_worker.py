@@ -2,6 +2,7 @@
 """A worker process: PyTorch's loop, with one `Port` as both of its queues and its stop event."""
 
 import fcntl
+import gc
 import os
 import pickle
 import select
@@ -80,6 +81,8 @@ def _exit_with_parent(lifeline: Connection) -> None:
 
 def run(kit: Kit, loop: Callable[..., None], arguments: list[Any]) -> None:
     """The process's target."""
+    # Garbage inherited through fork() may hold CUDA objects, and freeing one aborts a worker.
+    gc.freeze()
     threading.Thread(target=_exit_with_parent, args=(kit.lifeline,), daemon=True).start()
     port = Port(kit)
     loop(*[port if argument is Port else argument for argument in arguments])
