@@ -290,10 +290,10 @@ static int run_writer(int fd, uint64_t size)
 	ram = proportional_ram(getpid());
 	for (int i = 0; i < READERS; i++)
 		ram += proportional_ram(readers[i].pid);
-	printf("RAM       %s for all %d processes%s; a copy of the file each would be %s\n",
+	printf("RAM       %s for all %d processes%s; a copy of the file each would add %s\n",
 	       SIZE_TEXT(ram), READERS + 1,
 	       readers[0].result.on_gpu ? ", CUDA contexts included" : "",
-	       SIZE_TEXT(size * (READERS + 1)));
+	       SIZE_TEXT(size * READERS));
 	printf(readers[0].result.on_gpu ? "GPU       %s\n" :
 					  "GPU       the GPU part did not run: %s\n",
 	       readers[0].result.detail);
