@@ -165,8 +165,11 @@ static int give_later(struct gpushare_channel *channel, const struct gpushare_me
 static inline int give(struct gpushare_channel *channel, struct gpushare_message *messages,
 		       size_t count, enum gs_action action, void *stream)
 {
-	int err = spend(channel, messages, count, action);
+	int err;
 
+	if (action == GS_PUBLISH)
+		gs_port_prefetch_entry(&channel->port);
+	err = spend(channel, messages, count, action);
 	if (err || !count)
 		return err;
 	if (stream == GS_ALL_STREAMS && !gs_view_on_gpu(channel->object.view))

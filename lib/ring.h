@@ -136,6 +136,20 @@ static inline void gs_prefetch_to_write(const void *address)
 #endif
 }
 
+/*
+ * How many slots ahead to fetch cache lines, when taking @count. Single messages come slowly
+ * enough for a short lead, and a longer one draws in lines that the other side is still using.
+ */
+static inline uint32_t gs_prefetch_distance(size_t count)
+{
+	return count > 1 ? 8 : 2;
+}
+
+static inline void gs_ring_prefetch_slot(const struct gs_ring *ring, uint32_t slot)
+{
+	gs_prefetch_to_write(&ring->slots[slot]);
+}
+
 /* ---- ring.c: layout and entries ---- */
 
 /* Until a channel is published, and once it is dying, its annex may have no memory. */
@@ -179,6 +193,7 @@ struct gs_port {
 	_Atomic uint32_t member[2]; /* by role */
 	_Atomic uint32_t redo_seen; /* queue: the epoch at which no slot was REDO */
 	_Atomic uint64_t tail; /* a hint for gs_ring_tail() */
+	_Atomic uint32_t haste; /* a hint for lag() in take.c */
 	uint64_t expected; /* broadcast and latest: the position that follows our last message */
 };
 
@@ -195,6 +210,17 @@ static inline struct gs_member *gs_port_member(const struct gs_port *port, enum 
 {
 	return &port->ring->header
 			->members[atomic_load_explicit(&port->member[role], memory_order_relaxed)];
+}
+
+/*
+ * Taking the next entry's cache line from a polling consumer is the slowest step of a publish.
+ * Asked for early, it arrives while the message is being labelled.
+ */
+static inline void gs_port_prefetch_entry(const struct gs_port *port)
+{
+	uint64_t tail = atomic_load_explicit(&port->tail, memory_order_relaxed);
+
+	gs_prefetch_to_write(&port->ring->entries[tail & port->ring->mask]);
 }
 
 /*

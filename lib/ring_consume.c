@@ -4,8 +4,6 @@
 
 #include "ring.h"
 
-#define AHEAD 4
-
 /* We own the slot, or have it marked, so nobody writes it. */
 static void fill(const struct gs_port *port, uint32_t index, uint32_t deliveries,
 		 struct gpushare_message *message)
@@ -47,7 +45,7 @@ static int next_entry(const struct gs_ring *ring, uint64_t *position)
 /* Starts the transfers of a slot's cache lines, so that they overlap. */
 static void prefetch(const struct gs_port *port, uint32_t slot, bool data_too)
 {
-	gs_prefetch_to_write(&port->ring->slots[slot]);
+	gs_ring_prefetch_slot(port->ring, slot);
 	if (data_too)
 		__builtin_prefetch(port->data + slot * port->ring->stride);
 }
@@ -122,7 +120,7 @@ static int receive_queue(struct gs_port *port, struct gpushare_message *messages
 {
 	const struct gs_ring *ring = port->ring;
 	uint32_t epoch = atomic_load(&ring->header->redo_epoch), got = 0;
-	uint64_t start, head;
+	uint64_t ahead = gs_prefetch_distance(count), start, head;
 	int slot = 0;
 
 	if (epoch != atomic_load_explicit(&port->redo_seen, memory_order_relaxed)) {
@@ -136,10 +134,10 @@ static int receive_queue(struct gs_port *port, struct gpushare_message *messages
 	start = atomic_load_explicit(&ring->header->head, memory_order_acquire);
 	head = gs_max(start, gs_ring_first(ring));
 	while ((!count || got < count) && (slot = next_entry(ring, &head)) >= 0) {
-		uint64_t word, later = gs_entry_load(ring, head + AHEAD);
+		uint64_t word, later = gs_entry_load(ring, head + ahead);
 
 		prefetch(port, slot, count == 1);
-		if (gs_entry_position(ring, later, head + AHEAD) == head + AHEAD &&
+		if (gs_entry_position(ring, later, head + ahead) == head + ahead &&
 		    (later & ring->mask) < ring->slot_count)
 			prefetch(port, later & ring->mask, count == 1);
 		/* The word changes under us if another consumer claims it, or its producer died. */

@@ -4,8 +4,7 @@
 
 #include "ring.h"
 
-/* How many slots ahead to fetch cache lines, so that they are ours when we get there. */
-#define AHEAD 4
+#define PAUSES_AFTER_COLLISION 16
 #define BACKLOG_TO_GIVE_UP 2
 /* Viewers move while we look, so one pass can miss the slot that is bound to be there. */
 #define LATEST_PASSES 64
@@ -100,8 +99,8 @@ static int scan(struct gs_port *port, struct gpushare_message *messages, size_t 
 		if (!got)
 			atomic_store_explicit(hint, advance(ring, slot, count),
 					      memory_order_relaxed);
-		ahead = advance(ring, slot, AHEAD);
-		gs_prefetch_to_write(&ring->slots[ahead]);
+		ahead = advance(ring, slot, gs_prefetch_distance(count));
+		gs_ring_prefetch_slot(ring, ahead);
 		if (count == 1)
 			gs_prefetch_to_write(port->data + ahead * ring->stride);
 		messages[got++] =
@@ -184,6 +183,9 @@ int gs_port_publish(struct gs_port *port, uint32_t index, uint64_t *sequence)
 		if (atomic_compare_exchange_strong(&ring->entries[tail & ring->mask], &entry,
 						   (tail & ~ring->mask) | index))
 			break;
+		/* The winner may have a batch to publish, which goes faster undisturbed. */
+		for (int i = 0; i < PAUSES_AFTER_COLLISION; i++)
+			gs_relax();
 	}
 	/* Pairs with the loads of this hint: all before it is published. */
 	atomic_store_explicit(&port->tail, tail + 1, memory_order_release);

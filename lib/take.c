@@ -7,6 +7,10 @@
 #define SPINS_PER_CLOCK 64
 /* A full channel has a backlog, so a producer can afford to leave its consumers' lines alone. */
 #define PRODUCER_PAUSES 16
+#define LAG_TIME (2 * GS_US)
+/* Haste rises by one for each message that was ready, and is halved by each wait. */
+#define HASTE_TO_LAG 8
+#define HASTE_MAX 32
 
 int gpushare_channel_join(struct gpushare_channel *channel, enum gpushare_role role)
 {
@@ -68,12 +72,40 @@ int gs_channel_try(struct gpushare_channel *channel, enum gpushare_role role,
 	return got;
 }
 
+static void note_ready(struct gs_port *port, int count)
+{
+	uint32_t haste = atomic_load_explicit(&port->haste, memory_order_relaxed);
+
+	if (haste < HASTE_MAX)
+		atomic_store_explicit(&port->haste, gs_min(haste + count, HASTE_MAX),
+				      memory_order_relaxed);
+}
+
+/*
+ * A consumer at its producer's heels fights it for every cache line, which costs both more than
+ * half of their rate. So one that has just drained a backlog lets the next build up. Requests and
+ * replies leave no backlog, and are not delayed.
+ */
+static void lag(struct gs_port *port, int64_t timeout)
+{
+	uint32_t haste = atomic_load_explicit(&port->haste, memory_order_relaxed);
+
+	if (!haste)
+		return;
+	atomic_store_explicit(&port->haste, haste / 2, memory_order_relaxed);
+	if (haste >= HASTE_TO_LAG)
+		for (int64_t until = gs_now() + gs_min(timeout, LAG_TIME); gs_now() < until;)
+			gs_relax();
+}
+
 static int spin(struct gpushare_channel *channel, enum gpushare_role role,
 		struct gpushare_message *messages, size_t count, int64_t timeout)
 {
 	int pauses = role == GPUSHARE_PRODUCER ? PRODUCER_PAUSES : 1;
 	int64_t until = 0;
 
+	if (role == GPUSHARE_CONSUMER)
+		lag(&channel->port, timeout);
 	for (int spins = 0;; spins += pauses) {
 		int got;
 
@@ -157,6 +189,8 @@ static inline int take(struct gpushare_channel *channel, enum gpushare_role role
 	if (role == GPUSHARE_CONSUMER)
 		gs_ring_patrol_if_due(&channel->object.ring);
 	got = gs_channel_try(channel, role, messages, count, false);
+	if (role == GPUSHARE_CONSUMER && got > 0)
+		note_ready(&channel->port, got);
 	return got == -EAGAIN ? wait_for(channel, role, messages, count, timeout) : got;
 }
 
