@@ -238,7 +238,7 @@ void bench_pin_stall(const char *name)
 		pinners[i].region = region;
 		pinners[i].neighbours = neighbours;
 	}
-	bench_compare(name, "ms", LOWER, 1, contenders, ARRAY_SIZE(contenders));
+	bench_compare(name, "ms", LOWER, 3, contenders, ARRAY_SIZE(contenders));
 	for (size_t i = ARRAY_SIZE(contenders); i < ARRAY_SIZE(pinners); i++)
 		stall_round(&pinners[i]);
 	for (size_t i = 0; i < ARRAY_SIZE(others); i++)

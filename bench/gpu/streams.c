@@ -102,10 +102,12 @@ static int upload_cuda_batch(struct worker *worker)
 #define upload_cuda_batch NULL
 #endif
 
-/* The link's limit: no producers and no channel. */
+/* The link's limit: no producers, no channel, and small frames go as one copy. */
 static int upload_idle_frames(struct worker *worker)
 {
-	uint64_t size = worker->work->size, frames = worker->work->slots;
+	uint64_t size = worker->work->size, slots = worker->work->slots;
+	uint64_t frames = slots < BATCH_MAX ? slots : BATCH_MAX;
+	uint64_t piece = size < MIB ? frames * size : size;
 
 	if (!worker->idle_frames) {
 		CU(cudaHostAlloc((void **)&worker->idle_frames, frames * size, 0));
@@ -113,8 +115,10 @@ static int upload_idle_frames(struct worker *worker)
 			pattern_fill(worker->idle_frames + i * size, size, i);
 	}
 	for (uint64_t i = 0; i < frames; i++) {
-		CU(cudaMemcpyAsync(worker->device + i * size, worker->idle_frames + i * size, size,
-				   cudaMemcpyHostToDevice, worker->stream));
+		if (i * size % piece == 0)
+			CU(cudaMemcpyAsync(worker->device + i * size,
+					   worker->idle_frames + i * size, piece,
+					   cudaMemcpyHostToDevice, worker->stream));
 		memcpy(worker->messages[i].meta, &i, sizeof(i));
 	}
 	return frames;
@@ -174,6 +178,9 @@ struct entrant {
 	uint32_t workers;
 	struct stream_case *work;
 };
+
+static const struct entrant idle_copies = { "cudaHostAlloc copies alone", upload_idle_frames, 1,
+					    NULL };
 
 static double stream_round(void *argument)
 {
@@ -237,8 +244,10 @@ void bench_small_to_gpu(const char *name)
 		{ "cudaMemcpyAsync", upload_each, 1, NULL },
 		{ "cudaMemcpyBatchAsync", upload_cuda_batch, 1, NULL },
 	};
+	struct entrant link[] = { entrants[0], idle_copies };
 
 	compare_streams(name, work, entrants, ARRAY_SIZE(entrants));
+	compare_streams("small-to-gpu-link", work, link, ARRAY_SIZE(link));
 }
 
 void bench_pipeline(const char *name)
@@ -252,7 +261,7 @@ void bench_pipeline(const char *name)
 	};
 	struct entrant entrants[] = {
 		{ "gpushare", upload_ours, 2, NULL },
-		{ "cudaHostAlloc copies alone", upload_idle_frames, 1, NULL },
+		idle_copies,
 	};
 
 	compare_streams(name, work, entrants, ARRAY_SIZE(entrants));
