@@ -74,6 +74,21 @@ Options may stand before or after the command, and *--* ends them.
 *end* _NAME_
 	End a channel. Consumers get what is left, and then see the end.
 
+# GPU MEMORY
+
+*run* *--gpu-mem* _SIZE_|*--exclusive* [*--device* _N_] [*--timeout* _SECONDS_] *--* _COMMAND_...
+	Wait for that much GPU memory or for a whole GPU, first come first served, and
+	run the command with *CUDA_VISIBLE_DEVICES* set to that GPU. Signals and the
+	exit status are passed on; 126 and 127 mean that the command could not be run
+	or found. The booking lasts as long as the command, even if *run* is killed.
+	Booking is cooperative: nothing stops a command from taking more.
+
+*keeper*
+	Keep the pool's GPU memory alive until stopped. A keeper starts by itself when
+	needed, but ends with the container or service that it started in, so run this
+	first in one that lasts. Its socket is in *$GPUSHARE_KEEPER_DIR*, else beside a
+	shared pool, else in _/dev/shm_.
+
 # REPORTS
 
 *info* [*--json*]

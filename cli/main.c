@@ -16,6 +16,7 @@
 	X(info) X(ls) X(top) X(metrics) \
 	X(create) X(put) X(get) X(rm) \
 	X(channel) X(send) X(recv) X(end) \
+	X(run) X(keeper) \
 	X(check) X(destroy) X(load) X(unload)
 /* clang-format on */
 
@@ -184,7 +185,7 @@ static int choose_command(int *argc, char **argv)
 	return fail_usage("unknown command \"%s\"", word);
 }
 
-static int run_command(int count, char **operands)
+static int start_command(int count, char **operands)
 {
 	struct gpushare_pool *pool;
 	int status;
@@ -233,7 +234,7 @@ int main(int argc, char **argv)
 	} else if (want_version) {
 		printf("gpushare %s\n", gpushare_version());
 	} else if (current->name) {
-		status = run_command(argc - optind, argv + optind);
+		status = start_command(argc - optind, argv + optind);
 	} else {
 		print_help(stderr);
 		status = EXIT_USAGE;

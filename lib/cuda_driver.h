@@ -64,4 +64,9 @@ void gs_cuda_wait_all(void *address);
 
 int gs_cuda_gather(const struct gs_gather *job, void *stream);
 
+int gs_cuda_find(const uint8_t uuid[16]);
+int gs_cuda_memory_create(struct gs_gpumem *memory);
+int gs_cuda_memory_import(struct gs_gpumem *memory, int fd, bool read_only);
+void gs_cuda_memory_unmap(const struct gs_gpumem *memory);
+
 #endif

@@ -243,6 +243,10 @@ const struct gs_cuda *gs_cuda(void)
 		.fence_free = gs_cuda_fence_free,
 		.wait_all = gs_cuda_wait_all,
 		.prepare_helper = prepare_helper,
+		.find = gs_cuda_find,
+		.memory_create = gs_cuda_memory_create,
+		.memory_import = gs_cuda_memory_import,
+		.memory_unmap = gs_cuda_memory_unmap,
 	};
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 

@@ -12,6 +12,7 @@
 #include "backing.h"
 #include "client.h"
 #include "fork.h"
+#include "keeper.h"
 #include "location.h"
 
 #define SHARED_DIRECTORY "/dev/shm"
@@ -164,7 +165,10 @@ static int lock_out_clients(int control_fd)
 {
 	int err = gs_gate_enter(control_fd);
 
-	return err ? err : gs_gate_take_all(control_fd);
+	if (err)
+		return err;
+	gs_keeper_dismiss(control_fd);
+	return gs_gate_take_all(control_fd);
 }
 
 static int destroy_device(int fd)

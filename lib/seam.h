@@ -27,6 +27,13 @@ struct gs_gather {
 	uint16_t slots[GS_GATHER_MAX];
 };
 
+/* A mapping of GPU memory that an fd keeps alive. */
+struct gs_gpumem {
+	int device;
+	uint64_t size; /* mapping rounds it up */
+	void *address;
+};
+
 struct gs_cuda {
 	int (*count)(void);
 	int (*describe)(int device, struct gpushare_gpu_info *info);
@@ -57,6 +64,13 @@ struct gs_cuda {
 
 	/* Lets the calling thread query fences while another captures a graph. */
 	void (*prepare_helper)(void);
+
+	/* The device that has @uuid. It comes before the next three, which work on that device. */
+	int (*find)(const uint8_t uuid[16]);
+	/* Maps new zeros, and returns their fd. */
+	int (*memory_create)(struct gs_gpumem *memory);
+	int (*memory_import)(struct gs_gpumem *memory, int fd, bool read_only);
+	void (*memory_unmap)(const struct gs_gpumem *memory);
 };
 
 /* Starts CUDA, without making a context. NULL, with a message, means -ENODEV. */

@@ -4,6 +4,7 @@
 #include "../../lib/error.h"
 #include "../../lib/seam.h"
 #include "fake_cuda.h"
+#include "fake_memory.h"
 #include "harness.h"
 
 #define PINS_MAX 256
@@ -224,7 +225,6 @@ static int device_pointer(void *address, void *stream, void **pointer, int *devi
 	(void)stream;
 	if (err)
 		return leave(err);
-	must(pin_over(address, 1));
 	*pointer = address;
 	if (device)
 		*device = 0;
@@ -339,6 +339,7 @@ const struct gs_cuda *gs_cuda(void)
 		.fence_free = fence_free,
 		.wait_all = wait_all,
 		.prepare_helper = prepare_helper,
+		FAKE_MEMORY_CALLS,
 	};
 
 	leave(enter(FAKE_OTHER));

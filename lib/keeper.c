@@ -1,0 +1,325 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The keeper's loop. It never waits for a peer, and the pool's records alone decide what it keeps:
+ * a request to drop only saves waiting for the next patrol.
+ */
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "client.h"
+#include "keeper.h"
+#include "recovery.h"
+#include "table.h"
+
+#define PEERS_MAX 64
+#define FDS_FOR_WORK (PEERS_MAX + 32)
+#define PATROL_INTERVAL (100 * GS_MS)
+/* How long a new keeper waits for its first object, in case its starter has died. */
+#define FIRST_WAIT GS_SECOND
+
+struct kept {
+	uint64_t serial;
+	uint32_t index;
+	int fd;
+	bool gone;
+};
+
+struct gs_keeper {
+	struct gpushare_pool *pool;
+	struct gs_listeners listeners;
+	struct stat control_file;
+	struct kept *kept;
+	size_t count, room, limit;
+	int64_t needed_until; /* though it holds nothing */
+	/* The listeners, then a ring of the peers that have not yet spoken */
+	struct pollfd polled[GS_LISTENERS + PEERS_MAX];
+	size_t next_peer;
+};
+
+static struct kept *find(struct gs_keeper *keeper, uint64_t serial)
+{
+	for (size_t i = keeper->count; i--;)
+		if (keeper->kept[i].serial == serial)
+			return &keeper->kept[i];
+	return NULL;
+}
+
+static void drop(struct gs_keeper *keeper, struct kept *kept)
+{
+	close(kept->fd);
+	*kept = keeper->kept[--keeper->count];
+}
+
+/* Takes *@fd if it succeeds. */
+static int store(struct gs_keeper *keeper, const struct gs_keeper_request *request, int *fd)
+{
+	if (keeper->count >= keeper->limit)
+		return -ENFILE;
+	if (keeper->count == keeper->room) {
+		size_t room = 2 * keeper->room + 16;
+		struct kept *larger = reallocarray(keeper->kept, room, sizeof(*larger));
+
+		if (!larger)
+			return -ENOMEM;
+		keeper->kept = larger;
+		keeper->room = room;
+	}
+	keeper->kept[keeper->count++] =
+		(struct kept){ request->serial, request->index, *fd, false };
+	*fd = -1;
+	if (keeper->needed_until != INT64_MAX)
+		keeper->needed_until = 0;
+	return 0;
+}
+
+/* Only shmem files have seals. That test comes first, because fstat() can hang on others. */
+static bool is_proof(const struct gs_keeper *keeper, int fd)
+{
+	struct stat file;
+
+	return fcntl(fd, F_GET_SEALS) >= 0 && (fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDWR &&
+	       !fstat(fd, &file) && file.st_dev == keeper->control_file.st_dev &&
+	       file.st_ino == keeper->control_file.st_ino;
+}
+
+static int obey(struct gs_keeper *keeper, const struct gs_keeper_request *request,
+		int fds[GS_KEEPER_FDS], int *result)
+{
+	struct kept *kept;
+
+	if (!is_proof(keeper, fds[0]))
+		return -EACCES;
+	if ((fds[1] >= 0) != (request->verb == GS_KEEPER_STORE))
+		return -EPROTO;
+	kept = find(keeper, request->serial);
+	switch (request->verb) {
+	case GS_KEEPER_STORE:
+		return kept ? 0 : store(keeper, request, &fds[1]);
+	case GS_KEEPER_FETCH:
+		*result = kept ? kept->fd : -1;
+		return kept ? 0 : -ENOENT;
+	case GS_KEEPER_DROP:
+		if (kept)
+			drop(keeper, kept);
+		return 0;
+	default:
+		return -EPROTO;
+	}
+}
+
+static bool is_needed(const struct gs_keeper *keeper)
+{
+	return keeper->count || gs_now() < keeper->needed_until;
+}
+
+/* Closes *@peer, unless it has not spoken yet. */
+static void answer(struct gs_keeper *keeper, int *peer)
+{
+	int fds[GS_KEEPER_FDS], result[GS_KEEPER_FDS] = { -1, -1 };
+	struct gs_keeper_request request;
+	int32_t reply = gs_keeper_receive(*peer, &request, sizeof(request), fds);
+
+	if (reply == -EAGAIN)
+		return;
+	if (!reply)
+		reply = obey(keeper, &request, fds, &result[0]);
+	gs_close_fds(fds, GS_KEEPER_FDS);
+	/* Our exit answers the last request, so whoever drops the last object finds us gone. */
+	if (!is_needed(keeper)) {
+		*peer = -1;
+		return;
+	}
+	gs_keeper_send(*peer, &reply, sizeof(reply), result);
+	gs_close_fds(peer, 1);
+}
+
+/* Silent peers cannot crowd others out: the oldest makes way, and asks again if it is genuine. */
+static void admit(struct gs_keeper *keeper, int listener)
+{
+	int peer = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+	struct pollfd *place;
+
+	if (peer >= 0)
+		answer(keeper, &peer);
+	if (peer < 0)
+		return;
+	place = &keeper->polled[GS_LISTENERS + keeper->next_peer++ % PEERS_MAX];
+	gs_close_fds(&place->fd, 1);
+	*place = (struct pollfd){ .fd = peer, .events = POLLIN };
+}
+
+/* Freeing GPU memory is slow, so that follows the lock. A damaged pool loses nothing. */
+static void drop_orphans(struct gs_keeper *keeper)
+{
+	struct gpushare_pool *pool = keeper->pool;
+
+	if (!keeper->count || gs_lock(pool))
+		return;
+	for (struct kept *kept = keeper->kept; kept < keeper->kept + keeper->count; kept++)
+		kept->gone =
+			!gs_record_by_ref(pool, &(struct gpushare_ref){ .serial = kept->serial,
+									.index = kept->index });
+	if (gs_unlock(pool, 0))
+		return;
+	for (size_t i = keeper->count; i--;)
+		if (keeper->kept[i].gone)
+			drop(keeper, &keeper->kept[i]);
+}
+
+/* A pool that has no name, or has lost it, ends with its last client other than us. */
+static bool pool_has_ended(const struct gpushare_pool *pool)
+{
+	struct stat file;
+
+	if (atomic_load(&pool->control->gpu.dismissed) == pool->self)
+		return true;
+	if (pool->backing == GPUSHARE_BACKING_DEVICE || fstat(pool->fd, &file) || file.st_nlink)
+		return false;
+	for (uint32_t slot = 1; slot < gs_client_limit(pool); slot++) {
+		uint32_t id = gs_client_in(pool, slot);
+
+		if (id && id != pool->self && gs_client_is_alive(pool, id))
+			return false;
+	}
+	return true;
+}
+
+static int take_office(struct gs_keeper *keeper)
+{
+	const struct gs_keeper_address *own = &keeper->listeners.address;
+	struct gpushare_pool *pool = keeper->pool;
+	struct gs_keeper_address *address = &pool->control->gpu.keeper;
+	int err = gs_lock(pool);
+
+	if (err)
+		return err;
+	if (gs_keeper_is_alive(pool, address))
+		return gs_unlock(pool, gs_fail(EBUSY,
+					       "%s has a keeper already (PID %u); one that was "
+					       "started on demand goes with its last object",
+					       gs_pool_name(pool), address->pid));
+	if (address->id && keeper->listeners.directory >= 0)
+		gs_keeper_unlink(keeper->listeners.directory, address->nonce);
+	atomic_store(&pool->control->gpu.dismissed, 0);
+	gs_set32(pool, &address->id, own->id);
+	gs_set32(pool, &address->pid, own->pid);
+	gs_set64(pool, &address->nonce, own->nonce);
+	gs_set64(pool, &address->network, own->network);
+	gs_set64(pool, &address->file_device, own->file_device);
+	gs_set64(pool, &address->file_inode, own->file_inode);
+	return gs_unlock(pool, 0);
+}
+
+static void leave_office(struct gpushare_pool *pool)
+{
+	if (!gs_lock(pool)) {
+		gs_set32(pool, &pool->control->gpu.keeper.id, 0);
+		gs_unlock(pool, 0);
+	}
+}
+
+static void free_keeper(struct gs_keeper *keeper)
+{
+	gs_listeners_close(&keeper->listeners);
+	for (size_t i = 0; i < PEERS_MAX; i++)
+		gs_close_fds(&keeper->polled[GS_LISTENERS + i].fd, 1);
+	while (keeper->count)
+		drop(keeper, keeper->kept);
+	free(keeper->kept);
+	free(keeper);
+}
+
+/* Each object takes an fd. */
+static size_t raise_file_limit(void)
+{
+	struct rlimit files = { 0 };
+
+	getrlimit(RLIMIT_NOFILE, &files);
+	if (!setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max }))
+		files.rlim_cur = files.rlim_max;
+	return files.rlim_cur - gs_min(files.rlim_cur, FDS_FOR_WORK);
+}
+
+int gs_keeper_start(struct gpushare_pool *pool, struct gs_keeper **result)
+{
+	struct gs_keeper *keeper = calloc(1, sizeof(*keeper));
+	int err;
+
+	if (!keeper)
+		return gs_fail_memory();
+	keeper->pool = pool;
+	keeper->limit = raise_file_limit();
+	err = gs_listeners_open(&keeper->listeners, pool);
+	for (size_t i = 0; i < GS_LISTENERS + PEERS_MAX; i++)
+		keeper->polled[i] = (struct pollfd){
+			.fd = i < GS_LISTENERS ? keeper->listeners.fds[i] : -1,
+			.events = POLLIN,
+		};
+	if (!err && fstat(pool->control_fd, &keeper->control_file))
+		err = gs_fail_errno("cannot examine the control file");
+	if (!err)
+		err = take_office(keeper);
+	if (err)
+		free_keeper(keeper);
+	else
+		*result = keeper;
+	return err;
+}
+
+static int serve_until(struct gs_keeper *keeper, int64_t deadline, const sigset_t *signals)
+{
+	int64_t left = deadline - gs_now();
+	struct timespec limit = { 0, left > 0 ? left : 0 };
+
+	if (ppoll(keeper->polled, GS_LISTENERS + PEERS_MAX, &limit, signals) < 0)
+		return gs_fail_errno("the keeper has stopped");
+	for (size_t i = GS_LISTENERS + PEERS_MAX; i-- && is_needed(keeper);) {
+		struct pollfd *polled = &keeper->polled[i];
+
+		if (polled->revents && i < GS_LISTENERS)
+			admit(keeper, polled->fd);
+		else if (polled->revents)
+			answer(keeper, &polled->fd);
+	}
+	return 0;
+}
+
+int gs_keeper_serve(struct gs_keeper *keeper, bool lasting)
+{
+	int64_t patrol_at = gs_deadline(PATROL_INTERVAL);
+	sigset_t all, signals;
+	int err = 0;
+
+	/* Signals arrive only in ppoll(), so that none is missed. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &signals);
+	keeper->needed_until = lasting ? INT64_MAX : gs_deadline(FIRST_WAIT);
+	while (!err && is_needed(keeper)) {
+		err = serve_until(keeper, patrol_at, &signals);
+		if (err || gs_now() < patrol_at)
+			continue;
+		if (pool_has_ended(keeper->pool))
+			break;
+		gs_sweep_if_due(keeper->pool);
+		drop_orphans(keeper);
+		patrol_at = gs_deadline(PATROL_INTERVAL);
+	}
+	leave_office(keeper->pool);
+	free_keeper(keeper);
+	pthread_sigmask(SIG_SETMASK, &signals, NULL);
+	return err;
+}
+
+int gpushare_keeper_run(struct gpushare_pool *pool)
+{
+	struct gs_keeper *keeper = NULL;
+	int err = gs_keeper_start(pool, &keeper);
+
+	return err ? err : gs_keeper_serve(keeper, true);
+}

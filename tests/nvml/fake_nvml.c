@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: MIT
+/*
+ * A stand-in for libnvidia-ml. The file $FAKE_NVML has a line for each GPU, "CAPACITY FREE [MODEL]"
+ * in bytes, and is read at every call. GPU N has the UUID "GPU-0M000000-...", where M is N + 1, and
+ * also answers to that with "MIG-" in front.
+ */
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define UUID_FORMAT "%02x000000-0000-0000-0000-000000000000"
+#define RESERVED (512ULL << 20)
+#define MIG 0x100
+
+enum result {
+	SUCCESS,
+	NOT_FOUND = 6,
+	DRIVER_NOT_LOADED = 9,
+	VERSION_MISMATCH = 25
+};
+
+struct memory {
+	unsigned int version;
+	unsigned long long total, reserved, free, used;
+};
+
+struct gpu {
+	unsigned long long capacity, free;
+	char model[32];
+};
+
+/* A handle is the GPU's line number, and maybe MIG. */
+int nvmlInit_v2(void);
+const char *nvmlErrorString(int result);
+int nvmlDeviceGetCount_v2(unsigned int *count);
+int nvmlDeviceGetHandleByIndex_v2(unsigned int index, uintptr_t *handle);
+int nvmlDeviceGetHandleByUUID(const char *uuid, uintptr_t *handle);
+int nvmlDeviceGetUUID(uintptr_t handle, char *text, unsigned int size);
+int nvmlDeviceGetName(uintptr_t handle, char *text, unsigned int size);
+int nvmlDeviceGetMemoryInfo_v2(uintptr_t handle, struct memory *memory);
+
+static int read_gpu(uintptr_t handle, struct gpu *gpu)
+{
+	FILE *file = fopen(getenv("FAKE_NVML") ?: "", "re");
+	char line[128] = "", *rest;
+	int result = SUCCESS;
+
+	*gpu = (struct gpu){ .model = "fake" };
+	if (!file)
+		return DRIVER_NOT_LOADED;
+	for (uintptr_t i = 0; i < handle % MIG; i++)
+		if (!fgets(line, sizeof(line), file))
+			result = NOT_FOUND;
+	fclose(file);
+	gpu->capacity = strtoull(line, &rest, 10);
+	gpu->free = strtoull(rest, &rest, 10);
+	sscanf(rest, "%31s", gpu->model);
+	return result;
+}
+
+int nvmlInit_v2(void)
+{
+	return read_gpu(0, &(struct gpu){ 0 });
+}
+
+const char *nvmlErrorString(int result)
+{
+	return result == DRIVER_NOT_LOADED ? "Driver Not Loaded" : "Not Found";
+}
+
+int nvmlDeviceGetCount_v2(unsigned int *count)
+{
+	for (*count = 0; !read_gpu(*count + 1, &(struct gpu){ 0 });)
+		++*count;
+	return SUCCESS;
+}
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned int index, uintptr_t *handle)
+{
+	*handle = index + 1;
+	return read_gpu(*handle, &(struct gpu){ 0 });
+}
+
+int nvmlDeviceGetHandleByUUID(const char *uuid, uintptr_t *handle)
+{
+	*handle = strtoul(uuid + 4, NULL, 16) >> 24 | (strncmp(uuid, "MIG-", 4) ? 0 : MIG);
+	return *handle % MIG ? read_gpu(*handle, &(struct gpu){ 0 }) : NOT_FOUND;
+}
+
+int nvmlDeviceGetUUID(uintptr_t handle, char *text, unsigned int size)
+{
+	snprintf(text, size, "%s-" UUID_FORMAT, handle & MIG ? "MIG" : "GPU",
+		 (unsigned int)handle % MIG);
+	return SUCCESS;
+}
+
+int nvmlDeviceGetName(uintptr_t handle, char *text, unsigned int size)
+{
+	struct gpu gpu;
+	int result = read_gpu(handle, &gpu);
+
+	snprintf(text, size, "%s", gpu.model);
+	return result;
+}
+
+int nvmlDeviceGetMemoryInfo_v2(uintptr_t handle, struct memory *memory)
+{
+	struct gpu gpu;
+	int result = read_gpu(handle, &gpu);
+
+	if (memory->version != (sizeof(*memory) | 2U << 24))
+		return VERSION_MISMATCH;
+	*memory = (struct memory){ memory->version, gpu.capacity + RESERVED, RESERVED, gpu.free,
+				   gpu.capacity - gpu.free };
+	return result;
+}
