@@ -10,7 +10,6 @@
 #define PAGE 4096
 #define WORDS (PAGE / sizeof(uint32_t))
 #define PAGES_MAX 512
-#define HANG_SECONDS 20
 
 static const char *const object_names[] = { "small", "paged", "large", "temporary", "draft" };
 
@@ -298,12 +297,11 @@ static void run_trial(long trial)
 {
 	int fd = restore_image();
 
-	signal(SIGALRM, abort_trial);
 #ifndef __SANITIZE_ADDRESS__
 	signal(SIGSEGV, abort_trial);
 	signal(SIGBUS, abort_trial);
 #endif
-	alarm(HANG_SECONDS);
+	expect_end_within(PATIENCE);
 	seed_random(trial);
 	trial_body(fd, trial);
 	close_pool();

@@ -91,8 +91,8 @@ static void make_used_channel(void)
 	seen.next_number = WATCHED;
 	out = make_channel("c", mode, SLOTS, SLOT_SIZE);
 	in = open_as("c", GPUSHARE_CONSUMER);
-	/* The victim starts just short of the ring's end. */
-	while (seen.next_sequence < 14) {
+	/* The victim starts just short of the end of the ring's 16 entries. */
+	for (int i = 0; i < 14; i++) {
 		send_number(out, seen.next_number++);
 		drain();
 	}
@@ -102,7 +102,8 @@ static void verify_messages(void)
 {
 	struct gpushare_channel_info info;
 
-	audit();
+	/* This looks for the dead as a waiter does, which must be enough with no help from check. */
+	channel_info(in);
 	drain();
 	for (int i = 0; i < WATCHED; i++) {
 		bool taken = mode == GPUSHARE_QUEUE && fates[i].releasing;
@@ -117,6 +118,7 @@ static void verify_messages(void)
 	assert_true(!info.depth && !info.loaned && !info.held);
 	/* A latest channel keeps a slot for its newest frame and one for its viewer. */
 	assert_free_slots(out, mode == GPUSHARE_LATEST ? SLOTS - 2 : SLOTS);
+	audit();
 	gpushare_channel_close(in);
 	gpushare_channel_close(out);
 }
@@ -145,6 +147,7 @@ static void produce(void)
 
 	send_watched(own, 0, 1);
 	unsent = loan_number(own, 3);
+	ok(gpushare_channel_keep(own, &unsent));
 	ok(gpushare_channel_release(own, &unsent, 1));
 	send_watched(own, 1, 2);
 	gives(gpushare_channel_loan(own, &unsent, 1, 0), 1);
@@ -160,7 +163,7 @@ static void in_each_mode(struct scenario scenario)
 	}
 }
 
-TEST(producing, ON_PATHS)
+TEST(producing, ON_PATHS | LENGTHY)
 {
 	in_each_mode((struct scenario){ .arrange = make_used_channel,
 					.prepare = open_own,
@@ -208,7 +211,7 @@ static void consume(void)
 	gpushare_channel_close(own);
 }
 
-TEST(consuming, ON_PATHS)
+TEST(consuming, ON_PATHS | LENGTHY)
 {
 	victim_consumes = true;
 	in_each_mode((struct scenario){ .arrange = make_used_channel,
@@ -242,7 +245,7 @@ static void recover(void)
 	ok(gpushare_pool_check(pool, NULL, NULL));
 }
 
-TEST(recovering, ON_PATHS)
+TEST(recovering, ON_PATHS | LENGTHY)
 {
 	victim_consumes = true;
 	in_each_mode((struct scenario){ .arrange = make_used_channel,
@@ -264,7 +267,7 @@ static void verify_creatable(void)
 	verify_messages();
 }
 
-TEST(creating, ON_PATHS)
+TEST(creating, ON_PATHS | LENGTHY)
 {
 	interrupt_each_step(
 		&(struct scenario){ .act = create_channel, .verify = verify_creatable });
@@ -289,7 +292,7 @@ static void verify_ended_if_nameless(void)
 	gpushare_channel_close(out);
 }
 
-TEST(removing_in_use, ON_PATHS)
+TEST(removing_in_use, ON_PATHS | LENGTHY)
 {
 	interrupt_each_step(&(struct scenario){ .arrange = make_used_channel,
 						.cue = send_all_watched,
@@ -308,7 +311,7 @@ static void remove_unused_channel(void)
 	stage = 1;
 }
 
-TEST(removing_unused, ON_PATHS)
+TEST(removing_unused, ON_PATHS | LENGTHY)
 {
 	interrupt_each_step(&(struct scenario){ .arrange = create_channel,
 						.act = remove_unused_channel,

@@ -6,7 +6,8 @@
 #include "steps.h"
 
 #define SMALL 200
-#define LARGE (3 * MIB)
+/* Nearly fills its blocks, so that growing it has little to zero. */
+#define LARGE (4 * MIB - 64)
 /* Every word that the victim writes is a step, so it fills only this much of an object. */
 #define HEAD 16
 
@@ -106,7 +107,7 @@ static void verify_created(void)
 	assert_usable();
 }
 
-TEST(creating, ON_PATHS)
+TEST(creating, ON_PATHS | LENGTHY)
 {
 	at_both_sizes((struct scenario){ .act = create_a, .verify = verify_created });
 }
@@ -122,7 +123,7 @@ static void verify_replaced(void)
 	assert_usable();
 }
 
-TEST(replacing, ON_PATHS)
+TEST(replacing, ON_PATHS | LENGTHY)
 {
 	at_both_sizes((struct scenario){
 		.arrange = store_a, .act = replace_a, .verify = verify_replaced });
@@ -140,7 +141,7 @@ static void verify_removed(void)
 	assert_usable();
 }
 
-TEST(removing, ON_PATHS)
+TEST(removing, ON_PATHS | LENGTHY)
 {
 	at_both_sizes(
 		(struct scenario){ .arrange = store_a, .act = remove_a, .verify = verify_removed });
@@ -174,7 +175,7 @@ static void verify_still_held(void)
 	gpushare_object_close(held);
 }
 
-TEST(opening_sharing_and_closing, ON_PATHS)
+TEST(opening_sharing_and_closing, ON_PATHS | LENGTHY)
 {
 	size = SMALL;
 	interrupt_each_step(&(struct scenario){
@@ -192,7 +193,7 @@ static void verify_gone(void)
 	assert_usable();
 }
 
-TEST(closing_as_the_last_holder, ON_PATHS)
+TEST(closing_as_the_last_holder, ON_PATHS | LENGTHY)
 {
 	at_both_sizes(
 		(struct scenario){ .prepare = hold_a, .act = close_held, .verify = verify_gone });
@@ -209,7 +210,7 @@ static void resize_held(void)
 	ok(gpushare_object_resize(held, HEAD));
 }
 
-TEST(resizing, ON_PATHS)
+TEST(resizing, ON_PATHS | LENGTHY)
 {
 	at_both_sizes(
 		(struct scenario){ .prepare = draft_a, .act = resize_held, .verify = verify_gone });
@@ -231,7 +232,7 @@ static void fork_and_wait(void)
 	close_pool();
 }
 
-TEST(forking, ON_PATHS)
+TEST(forking, ON_PATHS | LENGTHY)
 {
 	size = SMALL;
 	interrupt_each_step(&(struct scenario){
@@ -243,7 +244,7 @@ static void join_and_leave(void)
 	gpushare_pool_close(open_pool());
 }
 
-TEST(joining_and_leaving, ON_PATHS)
+TEST(joining_and_leaving, ON_PATHS | LENGTHY)
 {
 	size = SMALL;
 	interrupt_each_step(&(struct scenario){
@@ -288,7 +289,7 @@ static void verify_only_a(void)
 	assert_usable();
 }
 
-TEST(recovering, ON_PATHS)
+TEST(recovering, ON_PATHS | LENGTHY)
 {
 	size = SMALL;
 	interrupt_each_step(&(struct scenario){

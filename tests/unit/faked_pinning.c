@@ -213,6 +213,31 @@ TEST(a_pinned_object_is_not_resized_under_its_pin, ON_SHARED)
 	assert_int_equal(fake_pins(), 0);
 }
 
+TEST(a_fence_marks_the_work_queued_before_it, ON_SHARED)
+{
+	struct gpushare_fence *fence;
+	int calls;
+
+	fake_stall(STREAM);
+	fake_fail(FAKE_FENCE, 0);
+	gives(gpushare_fence_create(&fence), -EIO);
+	ok(gpushare_fence_create(&fence));
+	fake_stall(NULL);
+	gives(gpushare_fence_wait(fence, 0), -EAGAIN);
+	gives(gpushare_fence_wait(fence, MS), -ETIMEDOUT);
+	fake_resume(STREAM);
+	ok(gpushare_fence_wait(fence, GPUSHARE_FOREVER));
+	calls = fake_calls(FAKE_CALLS);
+	gpushare_fence_close(fence);
+	assert_int_equal(fake_calls(FAKE_CALLS), calls);
+
+	ok(gpushare_fence_create(&fence));
+	assert_int_equal(fake_fences(), 1);
+	fake_break(NULL);
+	gives(gpushare_fence_wait(fence, GPUSHARE_FOREVER), -EIO);
+	gpushare_fence_close(fence);
+}
+
 static void close_without_cuda(long handle)
 {
 	struct gpushare_object *object = (struct gpushare_object *)handle;

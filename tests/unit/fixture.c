@@ -254,7 +254,8 @@ static int count_threads(void)
 
 		if (fd < 0)
 			continue;
-		has_helper |= read(fd, name, sizeof(name) - 1) > 0 && !strcmp(name, "gpushare-gpu\n");
+		has_helper |=
+			read(fd, name, sizeof(name) - 1) > 0 && !strcmp(name, "gpushare-gpu\n");
 		close(fd);
 	}
 	closedir(tasks);

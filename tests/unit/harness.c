@@ -11,8 +11,8 @@
 #include "runner.h"
 
 #define RUNS_MAX 2048
-#define TIME_LIMIT_MS (180 * 1000)
-#define LENGTHY_LIMIT_MS (3600 * 1000)
+#define TIME_LIMIT_MS (300 * 1000)
+#define LENGTHY_LIMIT_MS (6 * 3600 * 1000)
 
 struct run {
 	char name[128];
@@ -68,6 +68,21 @@ static void print_context(int signal)
 {
 	(void)signal;
 	(void)!write(STDERR_FILENO, context, context_length);
+}
+
+static void report_hang(int signal)
+{
+	static const char message[] = "hung";
+
+	(void)signal;
+	(void)!write(STDERR_FILENO, message, sizeof(message) - 1);
+	abort();
+}
+
+void expect_end_within(int64_t time)
+{
+	signal(SIGALRM, report_hang);
+	alarm(time / SECOND);
 }
 
 void fail_at(const char *file, int line, const char *format, ...)

@@ -58,7 +58,7 @@ enum {
 	ON_ALL = ON_SPARSE | ON_DEVICE,
 	UNOPENED = 1 << 3, /* pool_path is set, but the pool is neither made nor opened */
 	NO_POOL = ON_SHARED | UNOPENED,
-	LENGTHY = 1 << 4, /* may take an hour */
+	LENGTHY = 1 << 4, /* may take hours */
 };
 
 void add_test(const char *file, const char *name, void (*body)(void), unsigned int where);
@@ -78,6 +78,9 @@ _Noreturn void fail_at(const char *file, int line, const char *format, ...)
 
 /* Printed if the test fails: which round of a loop it was in. */
 void set_context(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Fails the test, with its context, unless it ends or calls this again in time. Uses SIGALRM. */
+void expect_end_within(int64_t time);
 
 /* A library call must give @wanted; a failure must also leave a message that contains @text. */
 void check_result(long got, long wanted, const char *text, const char *call, const char *file,

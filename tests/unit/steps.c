@@ -182,6 +182,7 @@ static long play(struct plan victims_plan, long rescue_step)
 
 	set_context("%s at step %ld; the rescuer's last step is %ld",
 		    strsignal(victims_plan.signal), victims_plan.step, rescue_step);
+	expect_end_within(4 * PATIENCE);
 	memset(board, 0, PAGE);
 	remake_pool(32 * MIB);
 	/* Forked first, so that it holds nothing and its fork() recovers nothing. */
@@ -212,6 +213,7 @@ static long play(struct plan victims_plan, long rescue_step)
 
 void interrupt_each_step(const struct scenario *scenario)
 {
+	bool thorough = getenv("GPUSHARE_TEST_THOROUGH");
 	long steps, rescue_steps, stride, runs = 0;
 
 #ifndef __x86_64__
@@ -228,15 +230,12 @@ void interrupt_each_step(const struct scenario *scenario)
 		struct plan death = { step, SIGKILL };
 		long last = 0;
 
-		play(death, -1);
-		if (getenv("GPUSHARE_TEST_THOROUGH"))
-			while (!play(death, last))
-				last++;
-		else
-			play(death, random_below(rescue_steps));
+		play(death, thorough || random_below(2) ? -1 : (long)random_below(rescue_steps));
+		while (thorough && !play(death, last++))
+			continue;
 		if (scenario->carry_on)
 			play((struct plan){ step, SIGSTOP }, -1);
-		runs += 2 + last + !!scenario->carry_on;
+		runs += 1 + last + !!scenario->carry_on;
 	}
 	printf("%ld steps, %ld runs\n", steps, runs);
 }

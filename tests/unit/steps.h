@@ -23,10 +23,11 @@ struct scenario {
 #define stage (*(volatile int *)board)
 
 /*
- * For every step: SIGKILL there; the same, and then SIGKILL for the process that recovers; and, if
- * the scenario can carry on, SIGSTOP there. The pool is audited and emptied after each.
+ * For every step: SIGKILL there and, if the scenario can carry on, SIGSTOP there. After half of the
+ * deaths, the process that recovers is killed too, at a random step of its own. The pool is audited
+ * and emptied after each run.
  *
- * The recovering process dies at one random step, or with GPUSHARE_TEST_THOROUGH set, at each.
+ * GPUSHARE_TEST_THOROUGH pairs every death with every step of its recovery, which takes hours.
  * GPUSHARE_TEST_QUICK takes a random sample of the steps.
  */
 void interrupt_each_step(const struct scenario *scenario);

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* An object's life: made, published, opened, replaced, removed. */
-#include <sys/mman.h>
 #include <sys/wait.h>
 
 #include "harness.h"
@@ -222,6 +221,7 @@ TEST(a_ticket_holds_an_object_on_its_way, ON_ALL)
 	struct gpushare_object *object = publish(NULL, 5000, 0, 1);
 	struct gpushare_ref second;
 
+	gives(gpushare_pool_has_tickets(pool), 0);
 	ok(gpushare_object_share(object, board));
 	ok(gpushare_object_share(object, &second));
 	gpushare_object_close(object);
@@ -229,9 +229,11 @@ TEST(a_ticket_holds_an_object_on_its_way, ON_ALL)
 	/* Opening one reference twice must not use up the other's ticket. */
 	join(spawn(open_shared_ref, 0));
 	open_shared_ref(0);
+	gives(gpushare_pool_has_tickets(pool), 1);
 	ok(gpushare_object_open_ref(pool, &second, 0, &object));
 	gpushare_object_close(object);
 	gives(gpushare_object_open_ref(pool, &second, 0, &object), -ENOENT);
+	gives(gpushare_pool_has_tickets(pool), 0);
 }
 
 TEST(a_ticket_ends_with_its_pool_handle, ON_ALL)
@@ -380,7 +382,9 @@ TEST(names_are_any_printable_utf8, ON_ALL)
 TEST(bad_options_change_nothing, ON_ALL)
 {
 	static const uint64_t overflowing[] = { 1ULL << 32, 1ULL << 32 };
-	static const struct gpushare_object_options too_many = { .dtype = GPUSHARE_INT8, .ndim = 2, .shape = overflowing };
+	static const struct gpushare_object_options too_many = { .dtype = GPUSHARE_INT8,
+								 .ndim = 2,
+								 .shape = overflowing };
 	static const struct gpushare_object_options bad[] = {
 		{ .flags = GPUSHARE_READ_ONLY },
 		{ .flags = GPUSHARE_UNPUBLISHED },
@@ -456,62 +460,6 @@ TEST(resizing_keeps_the_bytes_and_adds_zeros, ON_ALL)
 		assert_stored(text("neighbour %zu", i), steps[i], i);
 }
 
-TEST(files_are_copied_from_their_position_on_threads, ON_ALL)
-{
-	uint64_t size = (quick ? 9 : 70) * MIB + 3, done;
-	struct gpushare_object *from = publish(NULL, size, 0, 1), *to = create(NULL, size + 15, 0);
-	char *data = gpushare_object_data(to);
-	int fd = memfd_create("file", MFD_CLOEXEC);
-
-	must(write(fd, "head", 4) == 4);
-	ok(gpushare_object_write_fd(from, 0, size, fd));
-	assert_int_equal(lseek(fd, 0, SEEK_CUR), size + 4);
-	lseek(fd, 4, SEEK_SET);
-	ok(gpushare_object_read_fd(to, 5, size + 10, fd, &done));
-	assert_int_equal(done, size);
-	assert_int_equal(lseek(fd, 0, SEEK_CUR), size + 4);
-	assert_true(is_zero(data, 5) && is_filled(data + 5, size, 1) &&
-		    is_zero(data + 5 + size, 10));
-
-	/* Appending ignores offsets, so the pieces must not overtake each other. */
-	must(!ftruncate(fd, 0) && !fcntl(fd, F_SETFL, O_APPEND));
-	ok(gpushare_object_write_fd(from, 0, size, fd));
-	lseek(fd, 0, SEEK_SET);
-	ok(gpushare_object_read_fd(to, 0, size + 1, fd, &done));
-	assert_true(done == size && is_filled(data, size, 1));
-
-	assert_true(gpushare_object_write_fd(from, 1, size, fd) < 0);
-	assert_true(gpushare_object_read_fd(to, UINT64_MAX, 2, fd, &done) < 0);
-	close(fd);
-	gives(gpushare_object_write_fd(from, 0, size, fd), -EBADF);
-	gives(gpushare_object_read_fd(to, 0, size, fd, &done), -EBADF);
-	gpushare_object_close(from);
-	gpushare_object_close(to);
-}
-
-static void pour(long fd)
-{
-	ok(gpushare_object_write_fd(open_object("a", GPUSHARE_READ_ONLY), 0, 3 * MIB, fd));
-}
-
-TEST(pipes_are_copied_to_their_end, ON_ALL)
-{
-	struct gpushare_object *to = create(NULL, 4 * MIB, 0);
-	struct child child;
-	uint64_t done;
-	int ends[2];
-
-	put("a", 3 * MIB, 1);
-	must(!pipe(ends));
-	child = fork_child(pour, ends[1]);
-	close(ends[1]);
-	ok(gpushare_object_read_fd(to, 0, 4 * MIB, ends[0], &done));
-	assert_true(done == 3 * MIB && is_filled(gpushare_object_data(to), done, 1));
-	join(child);
-	close(ends[0]);
-	gpushare_object_close(to);
-}
-
 static void hold_a(long unused)
 {
 	(void)unused;
@@ -550,15 +498,30 @@ TEST(the_listing_names_holders, ON_ALL)
 	assert_int_equal(pool_info().objects, 1);
 }
 
+TEST(an_object_may_be_placed_at_an_offset, ON_SPARSE)
+{
+	struct gpushare_object_options options = { .flags = GPUSHARE_ADOPT, .offset = 3 * MIB };
+	struct gpushare_object *object, *other;
+
+	ok(gpushare_object_create(pool, NULL, 2 * MIB, &options, &object));
+	assert_int_equal(object_info(object).offset, 3 * MIB);
+	assert_true(committed() >= 4 * MIB && is_zero(gpushare_object_data(object), 2 * MIB));
+	options.offset = 5 * MIB;
+	gives(gpushare_object_create(pool, NULL, 1, &options, &other), -EBUSY);
+	options.offset = -2 * MIB;
+	gives(gpushare_object_create(pool, NULL, 4 * MIB, &options, &other), -EINVAL);
+	gpushare_object_close(object);
+}
+
 TEST(device_calls_are_refused_on_other_backings, ON_SPARSE)
 {
-	struct gpushare_object_options adopt = { .flags = GPUSHARE_ADOPT };
+
 	struct gpushare_object *object = publish(NULL, 2 * MIB, 0, 1), *other;
 	uint64_t address;
 
 	assert_true(gpushare_object_phys_addr(object, &address) < 0);
 	assert_true(gpushare_object_export_dmabuf(object, 0) < 0);
-	assert_true(gpushare_object_create(pool, "a", 2 * MIB, &adopt, &other) < 0);
+
 	if (pool_path)
 		assert_true(gpushare_object_open_raw(pool_path, 0, &other) < 0);
 	gpushare_object_close(object);

@@ -177,7 +177,7 @@ TEST(bad_options_make_nothing, NO_POOL)
 		{ .flags = GPUSHARE_REPLACE },
 		{ .flags = 1U << 31 },
 		{ .reserved[4] = 1 },
-		
+
 	};
 
 	says(gpushare_pool_open(pool_path, &existing, &pool), -ENOENT, pool_path);
@@ -264,7 +264,6 @@ TEST(other_kinds_of_file_are_refused, NO_POOL)
 	struct gpushare_pool *opened;
 	int ends[2];
 
-	
 	assert_not_opened("/dev/null", "/dev/null");
 	assert_not_opened(text("%s/no/such/folder", scratch), "no/such/folder");
 	must(!mkfifo(pool_path, 0600));

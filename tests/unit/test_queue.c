@@ -171,6 +171,29 @@ TEST(a_held_message_blocks_no_other_slot, ON_ALL)
 	gpushare_channel_close(queue);
 }
 
+TEST(a_kept_slot_is_not_loaned_again, ON_ALL)
+{
+	struct gpushare_channel *out = make_queue(2, 0), *in = open_channel("c");
+	struct gpushare_message loans[2];
+
+	for (uint64_t i = 0; i < 2; i++) {
+		loans[i] = loan_number(out, i);
+		ok(gpushare_channel_keep(out, &loans[i]));
+		ok(gpushare_channel_publish(out, &loans[i], 1));
+		gives(gpushare_channel_keep(out, &loans[i]), -EINVAL);
+		take_number(in, i);
+		assert_free_slots(in, 1 - i);
+	}
+	gives(gpushare_channel_loan(out, board, 1, GPUSHARE_FOREVER), -EDEADLK);
+	ok(gpushare_channel_unkeep(out, loans[0].slot));
+	gives(gpushare_channel_unkeep(out, loans[0].slot), -EINVAL);
+	gives(gpushare_channel_unkeep(out, 2), -EINVAL);
+	assert_free_slots(in, 1);
+	gpushare_channel_close(out);
+	assert_free_slots(in, 2);
+	gpushare_channel_close(in);
+}
+
 TEST(a_message_handed_back_is_delivered_again, ON_ALL)
 {
 	struct gpushare_channel *queue = make_queue(4, 1), *other = open_channel("c");

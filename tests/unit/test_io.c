@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: MIT
+/* Copying between objects and files. */
+#include <sys/mman.h>
+
+#include "harness.h"
+
+TEST(files_are_copied_from_their_position_on_threads, ON_ALL)
+{
+	uint64_t size = (quick ? 9 : 70) * MIB + 3, done;
+	struct gpushare_object *from = publish(NULL, size, 0, 1), *to = create(NULL, size + 15, 0);
+	char *data = gpushare_object_data(to);
+	int fd = memfd_create("file", MFD_CLOEXEC);
+
+	must(write(fd, "head", 4) == 4);
+	ok(gpushare_object_write_fd(from, 0, size, fd));
+	assert_int_equal(lseek(fd, 0, SEEK_CUR), size + 4);
+	lseek(fd, 4, SEEK_SET);
+	ok(gpushare_object_read_fd(to, 5, size + 10, fd, &done));
+	assert_int_equal(done, size);
+	assert_int_equal(lseek(fd, 0, SEEK_CUR), size + 4);
+	assert_true(is_zero(data, 5) && is_filled(data + 5, size, 1) &&
+		    is_zero(data + 5 + size, 10));
+
+	/* Appending ignores offsets, so the pieces must not overtake each other. */
+	must(!ftruncate(fd, 0) && !fcntl(fd, F_SETFL, O_APPEND));
+	ok(gpushare_object_write_fd(from, 0, size, fd));
+	lseek(fd, 0, SEEK_SET);
+	ok(gpushare_object_read_fd(to, 0, size + 1, fd, &done));
+	assert_true(done == size && is_filled(data, size, 1));
+
+	assert_true(gpushare_object_write_fd(from, 1, size, fd) < 0);
+	assert_true(gpushare_object_read_fd(to, UINT64_MAX, 2, fd, &done) < 0);
+	close(fd);
+	gives(gpushare_object_write_fd(from, 0, size, fd), -EBADF);
+	gives(gpushare_object_read_fd(to, 0, size, fd, &done), -EBADF);
+	gpushare_object_close(from);
+	gpushare_object_close(to);
+}
+
+static void pour(long fd)
+{
+	ok(gpushare_object_write_fd(open_object("a", GPUSHARE_READ_ONLY), 0, 3 * MIB, fd));
+}
+
+TEST(pipes_are_copied_to_their_end, ON_ALL)
+{
+	struct gpushare_object *to = create(NULL, 4 * MIB, 0);
+	struct child child;
+	uint64_t done;
+	int ends[2];
+
+	put("a", 3 * MIB, 1);
+	must(!pipe(ends));
+	child = fork_child(pour, ends[1]);
+	close(ends[1]);
+	ok(gpushare_object_read_fd(to, 0, 4 * MIB, ends[0], &done));
+	assert_true(done == 3 * MIB && is_filled(gpushare_object_data(to), done, 1));
+	join(child);
+	close(ends[0]);
+	gpushare_object_close(to);
+}
