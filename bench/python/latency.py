@@ -8,6 +8,7 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import harness
@@ -16,7 +17,9 @@ import iceoryx2
 import gpushare
 
 SIZE = 64
-TRIPS = 20_000
+TRIPS = 200
+ROUND_SECONDS = 0.1
+REST = bytes(SIZE)
 
 Send = Callable[[bytes], object]
 Receive = Callable[[], bytes]
@@ -77,8 +80,8 @@ def echo(ends: Ends, control: Any) -> None:
     control.send("ready")
     # Between rounds it sleeps here, and so takes no core from the other contender.
     while control.recv():
-        for _ in range(TRIPS):
-            send(receive())
+        while (request := receive()) != REST:
+            send(request)
 
 
 @contextlib.contextmanager
@@ -91,10 +94,9 @@ def contender(ends: Ends) -> Iterator[harness.Round]:
     control.recv()
     send, receive = ends("ping", "pong")
 
-    def one_round() -> float:
+    def time_trips() -> float:
         requests = [os.urandom(SIZE) for _ in range(TRIPS)]
         replies = []
-        control.send(True)
         start = time.perf_counter()
         for request in requests:
             send(request)
@@ -102,7 +104,15 @@ def contender(ends: Ends) -> Iterator[harness.Round]:
         elapsed = time.perf_counter() - start
         if replies != requests:
             raise SystemExit("python-latency: wrong bytes")
-        return elapsed / TRIPS * 1e6
+        return elapsed
+
+    def one_round() -> float:
+        control.send(True)
+        seconds, trips = 0.0, 0
+        while seconds < ROUND_SECONDS:
+            seconds, trips = seconds + time_trips(), trips + TRIPS
+        send(REST)
+        return seconds / trips * 1e6
 
     one_round()
     yield one_round
@@ -112,13 +122,15 @@ def contender(ends: Ends) -> Iterator[harness.Round]:
 
 def main() -> None:
     with (
-        tempfile.TemporaryDirectory() as folder,
+        tempfile.TemporaryDirectory(prefix="iox2-") as folder,
         contender(gpushare_ends(gpushare.Pool.private())) as ours,
         contender(iceoryx2_ends(folder)) as peer,
     ):
         harness.compare(
             "python-latency", "us", ours, {"iceoryx2": peer}, rounds=15, lower_is_better=True
         )
+    for leftover in Path("/dev/shm").glob(f"{os.path.basename(folder)}*"):
+        leftover.unlink()
 
 
 if __name__ == "__main__":

@@ -86,8 +86,8 @@ def contender(ask: Ask, answer: Answer, trips: int) -> Iterator[harness.Round]:
 def main() -> None:
     torch.set_num_threads(1)
     with (
-        contender(*through_channels(), trips=10_000) as ours,
-        contender(*through_queues(), trips=300) as peer,
+        contender(*through_channels(), trips=5000) as ours,
+        contender(*through_queues(), trips=150) as peer,
     ):
         peers = {"torch.multiprocessing.Queue": peer}
         harness.compare("python-queue", "us", ours, peers, rounds=15, lower_is_better=True)

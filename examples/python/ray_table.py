@@ -5,7 +5,6 @@ Ray's object store carries the table to each node. There the first task to ask c
 node's pool, and every worker maps those same pages, and pins them if it has a GPU.
 """
 
-import functools
 import os
 import uuid
 from typing import Any
@@ -16,12 +15,14 @@ import ray
 import gpushare
 
 SHAPE = (1 << 16, 256)
-WORKERS = 4
+TASKS_PER_GPU = 4
+
+# Each worker has its own, which keeps the table open and pinned from task to task.
+OPENED: dict[str, tuple[gpushare.Array, bool]] = {}
 
 
-@functools.cache
-def node_table(name: str, source: Any) -> tuple[gpushare.Array, bool]:
-    """Return this node's copy, and whether this worker made it. The cache keeps it pinned."""
+def open_table(name: str, source: Any) -> tuple[gpushare.Array, bool]:
+    """Return this node's copy, and whether this worker made it."""
     made = False
 
     def fill(table: gpushare.Array) -> None:
@@ -37,7 +38,9 @@ def node_table(name: str, source: Any) -> tuple[gpushare.Array, bool]:
 
 
 def look_up(name: str, source: list[Any], row: int) -> dict[str, Any]:
-    table, made = node_table(name, source[0])
+    if name not in OPENED:
+        OPENED[name] = open_table(name, source[0])
+    table, made = OPENED[name]
     return {
         "node": ray.get_runtime_context().get_node_id(),
         "pid": os.getpid(),
@@ -53,9 +56,9 @@ def main() -> None:
     # In a list, or Ray would fetch it for every task.
     source = [ray.put(rows)]
     name = f"table-{uuid.uuid4()}"
-    gpu_share = 1 / WORKERS if ray.cluster_resources().get("GPU") else 0
+    gpu_share = 1 / TASKS_PER_GPU if ray.cluster_resources().get("GPU") else 0
     # max_calls=0 keeps GPU workers, and so their pins, from task to task.
-    task = ray.remote(num_cpus=1 / WORKERS, num_gpus=gpu_share, max_calls=0)(look_up)
+    task = ray.remote(num_gpus=gpu_share, max_calls=0)(look_up)
     results = ray.get([task.remote(name, source, row) for row in range(200)])
 
     correct = sum(result["value"] == row for row, result in enumerate(results))

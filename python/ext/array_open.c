@@ -78,8 +78,7 @@ static int set_layout(struct request *request, PyObject *shape, PyObject *dtype)
 
 static void set_place(struct request *request, int32_t device, bool temporary, bool replace)
 {
-	request->options.device = device == HOST ? 0 : device;
-	request->options.flags |= (device == HOST ? 0 : GPUSHARE_ON_GPU) |
+	request->options.flags |= place(device, &request->options.device) |
 				  (temporary ? GPUSHARE_TEMPORARY : 0) |
 				  (replace ? GPUSHARE_REPLACE : 0);
 }

@@ -145,7 +145,7 @@ PyObject *pool_channel(PyObject *self, ARGUMENTS)
 		  { "temporary", to_bool, &temporary }, { "exclusive", to_bool, &exclusive },
 		  { "timeout", to_timeout, &timeout }))
 		return NULL;
-	request.options.flags = (device == HOST ? 0 : GPUSHARE_ON_GPU) |
+	request.options.flags = place(device, &request.options.device) |
 				(temporary ? GPUSHARE_TEMPORARY : 0) |
 				(exclusive ? GPUSHARE_EXCLUSIVE : 0);
 	if (request.name && !slots && !slot_size && !mode_name && !request.options.flags)
@@ -158,7 +158,6 @@ PyObject *pool_channel(PyObject *self, ARGUMENTS)
 	    (mode_name && check(gpushare_mode_parse(mode_name, &mode))))
 		return NULL;
 	request.options.mode = mode;
-	request.options.device = device == HOST ? 0 : device;
 	return obtain(self, try_create, &request, 0);
 }
 

@@ -49,8 +49,10 @@
 		result_;                                     \
 	})
 
-extern PyType_Spec pool_spec, view_spec, array_spec, message_spec, channel_spec, fence_spec;
-extern PyTypeObject *pool_type, *view_type, *array_type, *message_type, *channel_type, *fence_type;
+extern PyType_Spec pool_spec, view_spec, array_spec, message_spec, channel_spec, fence_spec,
+	booking_spec;
+extern PyTypeObject *pool_type, *view_type, *array_type, *message_type, *channel_type, *fence_type,
+	*booking_type;
 
 /* Grows in each forked child, which inherits no loans, messages or bookings. */
 extern unsigned int fork_generation;
@@ -81,6 +83,13 @@ int parse(ARGUMENTS, const char *function, int required, int positional,
 	})
 
 #define HOST (-1) /* in place of a CUDA device */
+
+/* Sets the device in a call's options, and returns the flag that goes with it. */
+static inline uint32_t place(int32_t device, int32_t *option)
+{
+	*option = device == HOST ? 0 : device;
+	return device == HOST ? 0 : GPUSHARE_ON_GPU;
+}
 
 struct path {
 	const char *text; /* NULL for None */
@@ -179,6 +188,7 @@ PyObject *pool_create(PyObject *self, ARGUMENTS);
 PyObject *pool_put(PyObject *self, ARGUMENTS);
 PyObject *pool_open(PyObject *self, ARGUMENTS);
 PyObject *pool_channel(PyObject *self, ARGUMENTS);
+PyObject *book(PyObject *module, ARGUMENTS);
 
 /* ---- Views ---- */
 

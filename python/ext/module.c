@@ -4,7 +4,8 @@
 
 #include <pthread.h>
 
-PyTypeObject *pool_type, *view_type, *array_type, *message_type, *channel_type, *fence_type;
+PyTypeObject *pool_type, *view_type, *array_type, *message_type, *channel_type, *fence_type,
+	*booking_type;
 unsigned int fork_generation = 1;
 
 void *instance_new(PyTypeObject *type)
@@ -146,6 +147,11 @@ static PyMethodDef functions[] = {
 	       "Wait for a stream, or if it is None for all GPU work queued so far."),
 	METHOD("open_raw", array_open_raw, KEYWORDS, "($module, /, path=None, *, readonly=False)",
 	       "Return a device's whole region as one Array, with no pool and no allocator."),
+	METHOD("book", book, KEYWORDS,
+	       "($module, /, size=0, *, device=None, exclusive=False, timeout=None, pool=None)",
+	       "Wait for a turn at size bytes of GPU memory, and return the Booking.\n\n"
+	       "Any visible GPU will do unless device names one; exclusive books a whole one. This is\n"
+	       "cooperative: it allocates nothing, and binds only those who book in the same pool."),
 	METHOD("_find_pool", find_pool, METH_O, "($module, id, /)",
 	       "Return the pool with this id if it is open in this process, else None."),
 	METHOD("_load_array", array_load, KEYWORDS, "($module, pool, ref, readonly, /)",
@@ -184,6 +190,7 @@ static int populate(PyObject *module)
 		{ &message_type, &message_spec, &view_type },
 		{ &channel_type, &channel_spec, NULL },
 		{ &fence_type, &fence_spec, NULL },
+		{ &booking_type, &booking_spec, NULL },
 	};
 
 	for (size_t i = 0; i < COUNT(types); i++) {

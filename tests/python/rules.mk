@@ -5,18 +5,23 @@
 PYTEST = -m pytest -q $(PYTEST_FLAGS)
 PYTHON_GPU_TESTS := $(wildcard tests/python/test_*gpu*.py)
 PYTHON_OPTIONAL_TESTS := tests/python/test_ray.py tests/python/test_tensorflow.py
+PYTHON_TESTS := $(filter-out $(PYTHON_GPU_TESTS) $(PYTHON_OPTIONAL_TESTS), \
+	$(wildcard tests/python/test_*.py))
 
-.PHONY: test-python test-gpu-python test-ray test-tensorflow
+.PHONY: test-python test-gpu-python test-ray test-ray-needs test-tensorflow
 
 test: test-python
-test-python: python-package $(VENV_READY)
-	$(VENV_PYTHON) $(PYTEST) $(filter-out $(PYTHON_GPU_TESTS) $(PYTHON_OPTIONAL_TESTS), \
-		$(wildcard tests/python/test_*.py))
+test-python: python-package $(VENV_READY) $(FAKE_NVML)
+	FAKE_NVML_DIR=$(abspath $(dir $(FAKE_NVML))) $(VENV_PYTHON) $(PYTEST) $(PYTHON_TESTS)
 
 # Runs on the frameworks that $(PYTHON) already has, as they must suit the machine's driver.
 GPU_SUITES += python
 test-gpu-python: python-package
 	$(WITH_PACKAGE) $(PYTHON) $(PYTEST) $(PYTHON_GPU_TESTS)
+
+test-ray: | test-ray-needs
+test-ray-needs:
+	scripts/need-packages iproute2
 
 # Too large for `make test`, so each has an environment of its own.
 test-ray test-tensorflow: test-%: python-package
