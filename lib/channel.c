@@ -42,7 +42,6 @@ static void start_afresh(struct gpushare_channel *channel)
 static int deliver(struct gpushare_channel *channel, int err, struct gpushare_channel **result)
 {
 	struct gpushare_object *object = &channel->object;
-	struct gpushare_pool *pool = object->pool;
 
 	if (!err) {
 		channel->claims = calloc(object->ring.slot_count, sizeof(*channel->claims));
@@ -60,10 +59,8 @@ static int deliver(struct gpushare_channel *channel, int err, struct gpushare_ch
 		free(channel);
 		return err;
 	}
-	pthread_mutex_lock(&pool->mutex);
 	object->holding.channel = channel;
-	pthread_mutex_unlock(&pool->mutex);
-	gs_pool_get(pool);
+	gs_object_enlist(object);
 	*result = channel;
 	return 0;
 }
@@ -179,11 +176,7 @@ static void give_all_back(struct gpushare_channel *channel)
 void gs_channel_free(struct gpushare_channel *channel)
 {
 	struct gpushare_object *object = &channel->object;
-	struct gpushare_pool *pool = object->pool;
 
-	pthread_mutex_lock(&pool->mutex);
-	object->holding.channel = NULL;
-	pthread_mutex_unlock(&pool->mutex);
 	gs_watch_stop(channel, false);
 	gs_helper_wait(&channel->jobs);
 	if (gs_view_on_gpu(object->view))
@@ -195,7 +188,6 @@ void gs_channel_free(struct gpushare_channel *channel)
 	free(channel->claims);
 	free(channel->dropped);
 	free(channel);
-	gs_pool_put(pool);
 }
 
 void gpushare_channel_close(struct gpushare_channel *channel)
@@ -209,7 +201,7 @@ void gpushare_channel_drop(struct gpushare_channel *channel)
 	if (!channel)
 		return;
 	if (!gs_view_on_gpu(channel->object.view) && !channel->jobs) {
-		gs_channel_free(channel);
+		gs_object_free(&channel->object);
 		return;
 	}
 	gs_watch_stop(channel, false);

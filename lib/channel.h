@@ -58,6 +58,7 @@ struct gpushare_channel {
 
 /* ---- channel.c ---- */
 
+/* The channel's part of gs_object_free(). */
 void gs_channel_free(struct gpushare_channel *channel);
 void gs_channel_reset_in_child(struct gpushare_channel *channel);
 

@@ -80,7 +80,9 @@ static int fill(struct gpushare_object *object, const struct gs_record *model,
 	if (err || extent->on_gpu)
 		return err;
 	if (extent->serial != object->ref.serial) {
-		memset(object->data, 0, object->size);
+		/* To the end of its last cell, which a dma-buf shows. */
+		memset(object->data, 0,
+		       gs_round_up(object->size, gs_cell_size(gs_size_is_coarse(object->size))));
 		return 0;
 	}
 	/* The dead may be keeping RAM that we are about to need. */

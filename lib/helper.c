@@ -9,6 +9,7 @@
 #include "helper.h"
 #include "thread.h"
 
+#define AHEAD 8
 #define NAP_MIN (5 * GS_US)
 #define NAP_MAX (500 * GS_US)
 /* A stream of jobs should not pay for a wake-up each. */
@@ -68,6 +69,8 @@ static void finish(struct gs_job *job, int failure)
 		struct gs_move move = job->moves[i];
 		int err;
 
+		if (i + AHEAD < job->count)
+			gs_ring_prefetch_slot(&channel->object.ring, job->moves[i + AHEAD].slot);
 		if (failure && move.action == GS_PUBLISH)
 			move.action = GS_ABANDON;
 		if (failure && move.action == GS_RELEASE)

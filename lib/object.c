@@ -57,7 +57,6 @@ int gs_object_hold(struct gpushare_object *object, uint32_t index, struct gs_bin
 	if (gs_commit(pool))
 		return -EUCLEAN;
 	object->holding.hold = hold;
-	LIST_INSERT_HEAD(&pool->holdings, &object->holding, link);
 	object->pinned_mark = &gs_hold(pool, hold)->pinned;
 	object->hold_epoch = gs_process_epoch;
 	object->size = record->size;
@@ -83,11 +82,6 @@ void gs_object_unbind(struct gpushare_object *object)
 
 	if (object->view)
 		gs_view_put(pool, object->view);
-	if (pool && object->ref.index) {
-		pthread_mutex_lock(&pool->mutex);
-		LIST_REMOVE(&object->holding, link);
-		pthread_mutex_unlock(&pool->mutex);
-	}
 	if (object->holding.hold)
 		gs_release(pool, object->holding.hold);
 	*object = (struct gpushare_object){ .pool = pool };
@@ -105,29 +99,59 @@ struct gpushare_object *gs_object_new(struct gpushare_pool *pool)
 	return object;
 }
 
+void gs_object_enlist(struct gpushare_object *object)
+{
+	struct gpushare_pool *pool = object->pool;
+
+	gs_pool_get(pool);
+	pthread_mutex_lock(&pool->mutex);
+	LIST_INSERT_HEAD(&pool->holdings, &object->holding, link);
+	pthread_mutex_unlock(&pool->mutex);
+}
+
 int gs_object_deliver(struct gpushare_object *object, int err, struct gpushare_object **result)
 {
 	if (err) {
 		free(object);
 		return err;
 	}
-	gs_pool_get(object->pool);
+	gs_object_enlist(object);
 	*result = object;
 	return 0;
 }
 
-static void free_object(struct gpushare_object *object)
+void gs_object_free(struct gpushare_object *object)
 {
 	struct gpushare_pool *pool = object->pool;
 
+	if (pool) {
+		pthread_mutex_lock(&pool->mutex);
+		LIST_REMOVE(&object->holding, link);
+		pthread_mutex_unlock(&pool->mutex);
+	}
 	if (object->holding.channel) {
 		gs_channel_free(object->holding.channel);
-		return;
+	} else {
+		gs_object_unbind(object);
+		free(object);
 	}
-	gs_object_unbind(object);
-	free(object);
 	if (pool)
 		gs_pool_put(pool);
+}
+
+/* One stack for the process, taken whole: a handle may be dropped after its pool was closed. */
+static _Atomic(struct gpushare_object *) dropped;
+
+static void collect_handles(void)
+{
+	struct gpushare_object *object, *next;
+
+	if (!atomic_load_explicit(&dropped, memory_order_relaxed))
+		return;
+	for (object = atomic_exchange(&dropped, NULL); object; object = next) {
+		next = object->next_dropped;
+		gs_object_free(object);
+	}
 }
 
 void gpushare_object_close(struct gpushare_object *object)
@@ -136,19 +160,13 @@ void gpushare_object_close(struct gpushare_object *object)
 		return;
 	if (object->pool)
 		gpushare_pool_collect(object->pool);
-	free_object(object);
+	gs_object_free(object);
 }
-
-/* Raw views belong to no pool, so any pool's collection takes them. */
-static _Atomic(struct gpushare_object *) dropped_raw;
 
 void gs_object_defer_close(struct gpushare_object *object)
 {
-	_Atomic(struct gpushare_object *) *stack =
-		object->pool ? &object->pool->dropped : &dropped_raw;
-
-	object->next_dropped = atomic_load(stack);
-	while (!atomic_compare_exchange_weak(stack, &object->next_dropped, object))
+	object->next_dropped = atomic_load(&dropped);
+	while (!atomic_compare_exchange_weak(&dropped, &object->next_dropped, object))
 		;
 }
 
@@ -157,19 +175,7 @@ void gpushare_object_drop(struct gpushare_object *object)
 	if (object && gs_view_on_gpu(object->view))
 		gs_object_defer_close(object);
 	else if (object)
-		free_object(object);
-}
-
-static void collect(_Atomic(struct gpushare_object *) *stack)
-{
-	struct gpushare_object *object, *next;
-
-	if (!atomic_load_explicit(stack, memory_order_relaxed))
-		return;
-	for (object = atomic_exchange(stack, NULL); object; object = next) {
-		next = object->next_dropped;
-		free_object(object);
-	}
+		gs_object_free(object);
 }
 
 static void collect_messages(struct gpushare_pool *pool)
@@ -188,8 +194,7 @@ static void collect_messages(struct gpushare_pool *pool)
 void gpushare_pool_collect(struct gpushare_pool *pool)
 {
 	collect_messages(pool);
-	collect(&pool->dropped);
-	collect(&dropped_raw);
+	collect_handles();
 }
 
 int gpushare_object_open_raw(const char *path, uint32_t flags, struct gpushare_object **result)
@@ -206,7 +211,7 @@ int gpushare_object_open_raw(const char *path, uint32_t flags, struct gpushare_o
 	if (err)
 		return err;
 	gs_process_unlock();
-	collect(&dropped_raw);
+	collect_handles();
 
 	path = path ? path : GS_DEFAULT_DEVICE;
 	fd = gs_location_open(path, read_only ? O_RDONLY : O_RDWR, false, 0);

@@ -59,6 +59,9 @@ int gs_object_fail_unheld(const struct gpushare_object *object);
 int gs_object_lock(const struct gpushare_object *object);
 /* A handle for gs_object_create() and the like; NULL, with a message, if memory is short. */
 struct gpushare_object *gs_object_new(struct gpushare_pool *pool);
+/* From here to gs_object_free() the handle keeps its pool open, and forked children inherit it. */
+void gs_object_enlist(struct gpushare_object *object);
+void gs_object_free(struct gpushare_object *object);
 /* Hands the new handle to the caller, or frees it if @err says that it was not filled in. */
 int gs_object_deliver(struct gpushare_object *object, int err, struct gpushare_object **result);
 /* With the pool lock. */

@@ -47,7 +47,6 @@ struct gpushare_pool {
 	void *anchor; /* the page that keeps our lock */
 
 	_Atomic uint64_t references;
-	_Atomic(struct gpushare_object *) dropped; /* a stack, taken whole */
 	_Atomic bool has_dropped_messages; /* set after a channel's list grows */
 
 	/* Under gs_process_lock() */
