@@ -105,8 +105,9 @@ static inline int spend(struct gpushare_channel *channel, const struct gpushare_
 	return 0;
 }
 
-static inline void label(struct gpushare_channel *channel, struct gpushare_message *messages,
-			 size_t count)
+/* Returns the time, or 0 if no message needed it. */
+static inline uint64_t label(struct gpushare_channel *channel, struct gpushare_message *messages,
+			     size_t count)
 {
 	uint64_t now = 0;
 
@@ -119,6 +120,7 @@ static inline void label(struct gpushare_channel *channel, struct gpushare_messa
 		slot->timestamp = messages[i].timestamp;
 		memcpy(slot->meta, messages[i].meta, sizeof(slot->meta));
 	}
+	return now;
 }
 
 static struct gs_move move_for(const struct gpushare_message *message, enum gs_action action)
@@ -165,6 +167,7 @@ static int give_later(struct gpushare_channel *channel, const struct gpushare_me
 static inline int give(struct gpushare_channel *channel, struct gpushare_message *messages,
 		       size_t count, enum gs_action action, void *stream)
 {
+	uint64_t now = 0;
 	int err;
 
 	if (action == GS_PUBLISH)
@@ -175,7 +178,7 @@ static inline int give(struct gpushare_channel *channel, struct gpushare_message
 	if (stream == GS_ALL_STREAMS && !gs_view_on_gpu(channel->object.view))
 		stream = GPUSHARE_NO_STREAM;
 	if (action == GS_PUBLISH)
-		label(channel, messages, count);
+		now = label(channel, messages, count);
 	if (stream != GPUSHARE_NO_STREAM || (action == GS_PUBLISH && channel->publish_jobs)) {
 		if (action != GS_PUBLISH || !atomic_load(&channel->object.ring.header->ending))
 			return give_later(channel, messages, count, action, stream);
@@ -188,6 +191,8 @@ static inline int give(struct gpushare_channel *channel, struct gpushare_message
 		else
 			gs_channel_move(channel, move_for(&messages[i], err ? GS_RELEASE : action));
 	}
+	if (now && count == 1)
+		gs_port_hand_over(&channel->port, messages->slot, now);
 	return err;
 }
 

@@ -22,8 +22,10 @@ static struct parts lay_out(uint64_t slots, uint32_t mode)
 		parts.entry_count *= 2;
 	if (mode != GPUSHARE_QUEUE)
 		parts.held_words = gs_round_up(slots, 512) / 64;
-	parts.entries_at = gs_round_up(parts.slots_at + slots * sizeof(struct gs_slot), GS_LINE);
-	parts.keepers_at = parts.entries_at + parts.entry_count * sizeof(uint64_t);
+	/* CPUs prefetch within a page, so polling the entries must not draw in their neighbours. */
+	parts.entries_at = gs_round_up(parts.slots_at + slots * sizeof(struct gs_slot), GS_PAGE);
+	parts.keepers_at =
+		gs_round_up(parts.entries_at + parts.entry_count * sizeof(uint64_t), GS_PAGE);
 	parts.held_at = gs_round_up(parts.keepers_at + slots * sizeof(uint32_t), GS_LINE);
 	parts.size = parts.held_at + GPUSHARE_MEMBERS_MAX * parts.held_words * sizeof(uint64_t);
 	return parts;

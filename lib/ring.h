@@ -142,7 +142,7 @@ static inline void gs_prefetch_to_write(const void *address)
  */
 static inline uint32_t gs_prefetch_distance(size_t count)
 {
-	return count > 1 ? 8 : 2;
+	return count > 1 ? 8 : 1;
 }
 
 static inline void gs_ring_prefetch_slot(const struct gs_ring *ring, uint32_t slot)
@@ -193,6 +193,7 @@ struct gs_port {
 	_Atomic uint32_t member[2]; /* by role */
 	_Atomic uint32_t redo_seen; /* queue: the epoch at which no slot was REDO */
 	_Atomic uint64_t tail; /* a hint for gs_ring_tail() */
+	_Atomic uint64_t offered_at; /* a hint for gs_port_hand_over() */
 	_Atomic uint32_t haste; /* a hint for lag() in take.c */
 	uint64_t expected; /* broadcast and latest: the position that follows our last message */
 };
@@ -254,6 +255,8 @@ int gs_port_loan(struct gs_port *port, struct gpushare_message *messages, size_t
 		 bool thorough);
 /* The slot's length, time stamp and meta are set. After a failure it is still on loan. */
 int gs_port_publish(struct gs_port *port, uint32_t slot, uint64_t *sequence);
+/* Speeds a lone message, published at time @now, on its way. Changes nothing. */
+void gs_port_hand_over(struct gs_port *port, uint32_t slot, uint64_t now);
 void gs_port_abandon(struct gs_port *port, uint32_t slot);
 
 /* Broadcast and latest take one thread at a time. Latest gives -EBUSY for want of a spare slot. */

@@ -120,7 +120,7 @@ static int receive_queue(struct gs_port *port, struct gpushare_message *messages
 {
 	const struct gs_ring *ring = port->ring;
 	uint32_t epoch = atomic_load(&ring->header->redo_epoch), got = 0;
-	uint64_t ahead = gs_prefetch_distance(count), start, head;
+	uint64_t ahead = gs_prefetch_distance(count) + 1, start, head;
 	int slot = 0;
 
 	if (epoch != atomic_load_explicit(&port->redo_seen, memory_order_relaxed)) {

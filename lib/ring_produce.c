@@ -4,7 +4,9 @@
 
 #include "ring.h"
 
-#define PAUSES_AFTER_COLLISION 16
+#define PAUSES_AFTER_COLLISION 64
+/* Messages that come closer together than this, in ns, are a stream. */
+#define STREAM_GAP 500
 #define BACKLOG_TO_GIVE_UP 2
 /* Viewers move while we look, so one pass can miss the slot that is bound to be there. */
 #define LATEST_PASSES 64
@@ -84,6 +86,9 @@ static int scan(struct gs_port *port, struct gpushare_message *messages, size_t 
 	uint32_t slot = advance(ring, atomic_load_explicit(hint, memory_order_relaxed), 0);
 	uint32_t got = 0, backlog = 0;
 
+	/* Fetched by a load, the line would have to be fetched again for the claim. */
+	if (count && !thorough)
+		gs_ring_prefetch_slot(ring, slot);
 	for (uint32_t left = ring->slot_count; left; left--, slot = advance(ring, slot, 1)) {
 		uint64_t word = atomic_load(&ring->slots[slot].word);
 		enum verdict verdict = judge(ring, slot, word);
@@ -197,4 +202,24 @@ int gs_port_publish(struct gs_port *port, uint32_t index, uint64_t *sequence)
 		loan_is_over(port);
 	}
 	return 0;
+}
+
+/* Moves a line to the cache that cores share. CPUs that lack the instruction ignore it. */
+static void demote(const void *address)
+{
+#ifdef __x86_64__
+	__asm__ volatile("cldemote (%0)" : : "r"(address));
+#else
+	(void)address;
+#endif
+}
+
+/* A waiting consumer gets the lines sooner from there, but a stream would pay half its rate. */
+void gs_port_hand_over(struct gs_port *port, uint32_t slot, uint64_t now)
+{
+	if (now - atomic_load_explicit(&port->offered_at, memory_order_relaxed) > STREAM_GAP) {
+		demote(&port->ring->slots[slot]);
+		demote(port->data + slot * port->ring->stride);
+	}
+	atomic_store_explicit(&port->offered_at, now, memory_order_relaxed);
 }

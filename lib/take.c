@@ -7,7 +7,7 @@
 #define SPINS_PER_CLOCK 64
 /* A full channel has a backlog, so a producer can afford to leave its consumers' lines alone. */
 #define PRODUCER_PAUSES 16
-#define LAG_TIME (2 * GS_US)
+#define LAG_TIME (4 * GS_US)
 /* Haste rises by one for each message that was ready, and is halved by each wait. */
 #define HASTE_TO_LAG 8
 #define HASTE_MAX 32
