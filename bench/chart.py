@@ -12,7 +12,7 @@ from html import escape
 from pathlib import Path
 from typing import NamedTuple
 
-WIDTH, LEFT, RIGHT, TOP, ROW = 900, 130, 560, 62, 22
+WIDTH, LEFT, RIGHT, TOP, ROW = 960, 130, 560, 62, 22
 TICKS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
 STYLE = """
 text { font: 12px sans-serif; fill: #1f2328 }
@@ -77,7 +77,7 @@ def draw(results: list[Result]) -> str:
         style = "met" if result.ratio >= result.target else "missed"
         parts += [
             text(LEFT - 8, y + 15, result.case, "end"),
-            f'<rect x="{start:.1f}" y="{y + 5}" width="{max(end - start, 3):.1f}" height="12"'
+            f'<rect x="{start:.1f}" y="{y + 5}" width="{max(end - start, 1):.1f}" height="12"'
             f' class="{style}"/>',
             upright(place(result.target), y + 2, y + 20, "target"),
             text(RIGHT + 40, y + 15, f"{result.ratio:.3g}", "end"),
