@@ -5,7 +5,6 @@
 A later line for a case replaces an earlier one. Cases with no target are left out.
 """
 
-import fileinput
 import math
 import sys
 from html import escape
@@ -31,8 +30,9 @@ class Result(NamedTuple):
 
 def read_results() -> list[Result]:
     found = {}
-    for line in fileinput.input(encoding="utf-8"):
-        match line.rstrip("\n").split("\t"):
+    lines = "\n".join(Path(name).read_text(encoding="utf-8") for name in sys.argv[1:])
+    for line in lines.splitlines():
+        match line.split("\t"):
             case [case, ours, peer_name, peer, unit, ratio]:
                 against = f"{float(ours):.4g} {unit}; {peer_name}: {float(peer):.4g}"
                 found[case] = (float(ratio), against)

@@ -11,6 +11,7 @@ ICEORYX_PACKAGES := iceoryx $(addprefix libiceoryx-,binding-c-dev binding-c2 hoo
 	posh2 posh-config2 posh-roudi2)
 ICEORYX_CFLAGS = -isystem $(shell echo $(ICEORYX)/usr/include/iceoryx/*)
 ICEORYX_LIBDIR = $(ICEORYX)/usr/lib/$(shell $(CC) -print-multiarch)
+TIDY_EXTRA_CFLAGS += $(ICEORYX_CFLAGS)
 
 iceoryx-packages:
 	$(if $(ICEORYX),,scripts/need-packages $(ICEORYX_PACKAGES))
