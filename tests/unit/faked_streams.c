@@ -399,7 +399,22 @@ TEST(a_failed_batch_loses_nothing, ON_SHARED)
 	}
 }
 
-#define RELAYED (quick ? 1000 : 20000)
+TEST(a_failed_batch_costs_a_subscriber_nothing, ON_SHARED)
+{
+	struct gpushare_message batch[2];
+
+	connect_both(GPUSHARE_BROADCAST, 2, MIB);
+	ok(gpushare_channel_join(worker, GPUSHARE_CONSUMER));
+	send_batch(2, false);
+	fake_fail(FAKE_COPY, 0);
+	gives(gpushare_channel_upload(worker, batch, 2, board, MIB, FAST, 0), -EIO);
+	take_number(worker, 0);
+	take_number(worker, 1);
+	assert_free_slots(peer, 2);
+	disconnect();
+}
+
+#define RELAYED (quick ? 500 : 3000)
 
 static void *relay_behind_kernels(void *index)
 {

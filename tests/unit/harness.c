@@ -26,6 +26,7 @@ char scratch[SCRATCH_MAX];
 
 static struct run runs[RUNS_MAX];
 static size_t run_count;
+static volatile sig_atomic_t interruption;
 static char context[256] = "\n";
 static int context_length = 1;
 
@@ -110,7 +111,7 @@ void check_result(long got, long wanted, const char *part, const char *call, con
 /* Outside the runner a failed assertion must end the process, not jump back into cmocka. */
 static void leave_cmocka(void)
 {
-	static const int caught[] = { SIGFPE, SIGILL, SIGSEGV, SIGBUS, SIGSYS };
+	static const int caught[] = { SIGFPE, SIGILL, SIGSEGV, SIGBUS, SIGSYS, SIGINT, SIGTERM };
 
 	setenv("CMOCKA_TEST_ABORT", "1", 1);
 	for (size_t i = 0; i < COUNT(caught); i++)
@@ -150,6 +151,12 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 	return remove(path);
 }
 
+/* The running test is in another process group, and its pool must not be left in RAM. */
+static void note_interruption(int signal)
+{
+	interruption = signal;
+}
+
 static void supervise(void **state)
 {
 	const struct run *run = *state;
@@ -174,6 +181,8 @@ static void supervise(void **state)
 		continue;
 	nftw(scratch, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 
+	if (interruption)
+		_exit(128 + interruption);
 	if (!in_time)
 		fail_msg("%s hung", run->name);
 	if (WIFSIGNALED(status))
@@ -221,6 +230,8 @@ int main(int argc, char **argv)
 		fprintf(stderr, "no test to run\n");
 		return 2;
 	}
+	signal(SIGINT, note_interruption);
+	signal(SIGTERM, note_interruption);
 	prctl(PR_SET_CHILD_SUBREAPER, 1);
 	return _cmocka_run_group_tests(basename(argv[0]), tests, count, NULL, NULL) != 0;
 }

@@ -148,6 +148,9 @@ static void churn_objects(long life)
 		struct gpushare_object *object;
 		int result;
 
+		/* The audit must not mistake work in progress, or a fresh corpse, for damage. */
+		if (!random_below(32))
+			ok(gpushare_pool_check(pool, NULL, NULL));
 		if (random_below(2)) {
 			object = publish(name, size,
 					 GPUSHARE_REPLACE | (size % 2 ? GPUSHARE_TEMPORARY : 0),
