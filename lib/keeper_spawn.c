@@ -14,6 +14,7 @@
 
 #include "fork.h"
 #include "keeper.h"
+#include "thread.h"
 
 #ifndef MFD_EXEC
 #define MFD_EXEC 0x10U
@@ -88,6 +89,12 @@ static int execute(const int fds[LAUNCH_FDS], pid_t *pid)
 	return err;
 }
 
+/* Too many processes give EAGAIN, which means something else to our callers. */
+static int fail_start(int code, const char *cause)
+{
+	return gs_fail(code == EAGAIN ? ENOMEM : code, "%s", cause);
+}
+
 /* Returns the pipe that the report will come through. Needs gs_process_lock(). */
 static int launch(const struct gpushare_pool *pool, pid_t *pid)
 {
@@ -103,7 +110,27 @@ static int launch(const struct gpushare_pool *pool, pid_t *pid)
 	if (err == EACCES || err == EPERM)
 		return gs_fail(err, "this system runs no program from a memfd; "
 				    "run `gpushare keeper` beside your programs");
-	return err ? gs_fail(err == EAGAIN ? ENOMEM : err, "%s", strerror(err)) : ends[0];
+	return err ? fail_start(err, strerror(err)) : ends[0];
+}
+
+static void *reap_group(void *group)
+{
+	waitpid(-(intptr_t)group, NULL, 0);
+	return NULL;
+}
+
+/*
+ * The process that we started exits at once, and its child, the keeper, falls to init. If that is
+ * us, as it often is in a container, a thread waits for it.
+ */
+static void reap(pid_t pid)
+{
+	pthread_t thread;
+
+	TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
+	if (!waitpid(-pid, NULL, WNOHANG) &&
+	    !gs_thread_start(&thread, reap_group, (void *)(intptr_t)pid))
+		pthread_detach(thread);
 }
 
 int gs_keeper_spawn(struct gpushare_pool *pool, int64_t deadline)
@@ -119,14 +146,13 @@ int gs_keeper_spawn(struct gpushare_pool *pool, int64_t deadline)
 	gs_process_unlock();
 	if (reader < 0)
 		return reader;
-	/* That process exits at once, and leaves a child that is not ours to reap. */
-	TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
+	reap(pid);
 	reported = !gs_await_readable(reader, deadline) &&
 		   read(reader, &report, sizeof(report)) == sizeof(report);
 	close(reader);
 	if (!reported)
 		return gs_fail(EIO, "it died or stalled before it was ready");
 	if (report.err && report.err != -EBUSY)
-		return gs_fail(-report.err, "%s", report.message);
+		return fail_start(-report.err, report.message);
 	return 0;
 }

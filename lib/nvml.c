@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 #include <ctype.h>
 #include <dlfcn.h>
-#include <string.h>
+#include <pthread.h>
 
-#include "fork.h"
+#include "error.h"
 #include "nvml.h"
 
 #define LIBRARY "libnvidia-ml.so.1"
@@ -17,7 +17,6 @@ struct memory {
 
 #define MEMORY_VERSION (sizeof(struct memory) | 2U << 24)
 
-/* Filled in under gs_process_lock(). NVML stays started, and works on in a forked child. */
 static struct {
 	int (*nvmlInit_v2)(void);
 	const char *(*nvmlErrorString)(int result);
@@ -27,7 +26,7 @@ static struct {
 	int (*nvmlDeviceGetUUID)(void *handle, char *text, unsigned int size);
 	int (*nvmlDeviceGetName)(void *handle, char *text, unsigned int size);
 	int (*nvmlDeviceGetMemoryInfo_v2)(void *handle, struct memory *memory);
-	bool started;
+	bool loaded;
 } nvml;
 
 static int check(int result, const char *what)
@@ -35,32 +34,31 @@ static int check(int result, const char *what)
 	return result ? gs_fail(ENODEV, "%s: %s", what, nvml.nvmlErrorString(result)) : 0;
 }
 
-static int load(void)
+static void load(void)
 {
 	void *library = dlopen(LIBRARY, RTLD_NOW);
 
 #define FIND(name) (nvml.name = (__typeof__(nvml.name))dlsym(library, #name))
-	if (!library || !FIND(nvmlInit_v2) || !FIND(nvmlErrorString) ||
-	    !FIND(nvmlDeviceGetCount_v2) || !FIND(nvmlDeviceGetHandleByIndex_v2) ||
-	    !FIND(nvmlDeviceGetHandleByUUID) || !FIND(nvmlDeviceGetUUID) ||
-	    !FIND(nvmlDeviceGetName) || !FIND(nvmlDeviceGetMemoryInfo_v2))
-		return gs_fail(ENODEV, "no NVIDIA driver for CUDA 12 or later is installed (%s)",
-			       dlerror());
+	nvml.loaded = library && FIND(nvmlInit_v2) && FIND(nvmlErrorString) &&
+		      FIND(nvmlDeviceGetCount_v2) && FIND(nvmlDeviceGetHandleByIndex_v2) &&
+		      FIND(nvmlDeviceGetHandleByUUID) && FIND(nvmlDeviceGetUUID) &&
+		      FIND(nvmlDeviceGetName) && FIND(nvmlDeviceGetMemoryInfo_v2);
 #undef FIND
-	return check(nvml.nvmlInit_v2(), "NVML did not start");
 }
 
+/*
+ * NVML stays started, so doing it again costs nothing, and a forked child has to. It may itself
+ * fork, so gs_process_lock() must not be held.
+ */
 static int start(void)
 {
-	int err = gs_process_lock();
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-	if (err)
-		return err;
-	if (!nvml.started)
-		err = load();
-	nvml.started = !err;
-	gs_process_unlock();
-	return err;
+	pthread_once(&once, load);
+	if (!nvml.loaded)
+		return gs_fail(ENODEV, "cannot load " LIBRARY ", which comes with NVIDIA's driver "
+				       "for CUDA 12 or later");
+	return check(nvml.nvmlInit_v2(), "NVML did not start");
 }
 
 static int read_memory(void *handle, struct memory *memory)

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define UUID_FORMAT "%02x000000-0000-0000-0000-000000000000"
 #define RESERVED (512ULL << 20)
@@ -15,6 +16,7 @@
 
 enum result {
 	SUCCESS,
+	UNINITIALIZED,
 	NOT_FOUND = 6,
 	DRIVER_NOT_LOADED = 9,
 	VERSION_MISMATCH = 25
@@ -40,6 +42,9 @@ int nvmlDeviceGetUUID(uintptr_t handle, char *text, unsigned int size);
 int nvmlDeviceGetName(uintptr_t handle, char *text, unsigned int size);
 int nvmlDeviceGetMemoryInfo_v2(uintptr_t handle, struct memory *memory);
 
+/* As with the real one, a forked child must start it again. */
+static _Atomic pid_t started_in;
+
 static int read_gpu(uintptr_t handle, struct gpu *gpu)
 {
 	FILE *file = fopen(getenv("FAKE_NVML") ?: "", "re");
@@ -61,6 +66,7 @@ static int read_gpu(uintptr_t handle, struct gpu *gpu)
 
 int nvmlInit_v2(void)
 {
+	started_in = getpid();
 	return read_gpu(0, &(struct gpu){ 0 });
 }
 
@@ -73,7 +79,7 @@ int nvmlDeviceGetCount_v2(unsigned int *count)
 {
 	for (*count = 0; !read_gpu(*count + 1, &(struct gpu){ 0 });)
 		++*count;
-	return SUCCESS;
+	return started_in == getpid() ? SUCCESS : UNINITIALIZED;
 }
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned int index, uintptr_t *handle)

@@ -328,6 +328,7 @@ static void close_inherited(long booking)
 {
 	says(gpushare_booking_wait((void *)booking, 0), -EINVAL, "fork()");
 	gpushare_booking_close((void *)booking);
+	ok(try(1, ANY));
 	hang(0);
 }
 
@@ -365,7 +366,7 @@ static void take_turns(long rounds)
 		struct gpushare_booking *booking = request(size, ANY);
 
 		ok(gpushare_booking_wait(booking, PATIENCE));
-		must((*in_use += taken) <= 80);
+		must(atomic_fetch_add(in_use, taken) + taken <= 80);
 		usleep(random_below(300));
 		*in_use -= taken;
 		gpushare_booking_close(booking);

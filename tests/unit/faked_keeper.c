@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -181,6 +182,18 @@ TEST(keeper_takes_nothing_from_its_starter, ON_SHARED)
 	must(getsid(keeper().pid) != getsid(0) && getpgid(keeper().pid) != getpgrp());
 	must(readlink(text("/proc/%u/cwd", keeper().pid), folder, sizeof(folder) - 1) == 1);
 	eventually(!keeper_fds("board") && !keeper_fds("pipe") && !keeper_fds("pts"));
+}
+
+TEST(keeper_is_no_zombie_of_a_starter_that_is_init, ON_SHARED)
+{
+	pid_t pid;
+
+	must(!prctl(PR_SET_CHILD_SUBREAPER, 1));
+	put_on_gpu("a", 1);
+	pid = keeper().pid;
+	assert_int_equal(process_status(pid, "PPid"), getpid());
+	ok(gpushare_pool_remove(pool, "a"));
+	eventually(access(text("/proc/%d", pid), F_OK));
 }
 
 static void create_with_odd_habits(long unused)
