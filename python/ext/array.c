@@ -82,7 +82,7 @@ static void array_dealloc(struct array *self)
 	instance_free(self);
 }
 
-int array_publish(struct owner *array)
+int array_publish(struct owner *array, bool was_handed_out)
 {
 	int result = 0;
 
@@ -91,7 +91,7 @@ int array_publish(struct owner *array)
 	owner_use(array);
 	/* Other processes have no way to wait for the kernels and copies that are filling it. */
 	if (!gpushare_object_is_published(array->object))
-		result = (owner_reaches_gpu(array) ? wait_for_gpu() : 0) ?:
+		result = (was_handed_out && owner_reaches_gpu(array) ? wait_for_gpu() : 0) ?:
 				 check(WITHOUT_GIL(gpushare_object_publish(array->object)));
 	owner_unuse(array);
 	return result;
@@ -99,7 +99,7 @@ int array_publish(struct owner *array)
 
 static PyObject *publish(struct owner *self, NO_ARGUMENTS)
 {
-	return none_unless_failed(array_publish(self));
+	return none_unless_failed(array_publish(self, true));
 }
 
 static PyObject *array_resize(struct array *self, PyObject *value)
@@ -223,7 +223,7 @@ static PyObject *array_close(struct owner *self, NO_ARGUMENTS)
 static PyObject *array_exit(struct owner *self, PyObject *exception)
 {
 	bool succeeded = PyTuple_Size(exception) && PyTuple_GetItem(exception, 0) == Py_None;
-	int result = succeeded && !self->closed ? array_publish(self) : 0;
+	int result = succeeded && !self->closed ? array_publish(self, true) : 0;
 
 	return none_unless_failed(owner_close(self) ?: result);
 }

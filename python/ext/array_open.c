@@ -84,9 +84,9 @@ static void set_place(struct request *request, int32_t device, bool temporary, b
 }
 
 /* Publishes @array if @filled is 0. Else closes it, so that a rival creator can take over. */
-static PyObject *finish(struct owner *array, int filled)
+static PyObject *finish(struct owner *array, int filled, bool was_handed_out)
 {
-	if (!filled && !array_publish(array))
+	if (!filled && !array_publish(array, was_handed_out))
 		return (PyObject *)array;
 	owner_close(array);
 	Py_DECREF(array);
@@ -114,10 +114,10 @@ PyObject *pool_array(PyObject *self, ARGUMENTS)
 	if (!array)
 		return NULL;
 	if (!fill || (request.name && gpushare_object_is_published(array->object)))
-		return finish(array, 0);
+		return finish(array, 0, false);
 	filled = PyObject_CallFunctionObjArgs(fill, array, NULL);
 	Py_XDECREF(filled);
-	return finish(array, !filled);
+	return finish(array, !filled, true);
 }
 
 PyObject *pool_create(PyObject *self, ARGUMENTS)
@@ -161,7 +161,7 @@ PyObject *pool_put(PyObject *self, ARGUMENTS)
 	array = result ? NULL : obtain(self, try_create, &request, 0);
 	if (!array)
 		return NULL;
-	return finish(array, view_copy(&array->view, data, true, (struct stream){ 0 }));
+	return finish(array, view_copy(&array->view, data, true, (struct stream){ 0 }), false);
 }
 
 PyObject *pool_open(PyObject *self, ARGUMENTS)

@@ -26,8 +26,8 @@
 /* ---- Defining types ---- */
 
 #define ARGUMENTS PyObject *const *args, Py_ssize_t nargs, PyObject *kwnames
-#define NO_ARGUMENTS __attribute__((unused)) PyObject *unused
-#define GETTER __attribute__((unused)) void *closure
+#define NO_ARGUMENTS PyObject *Py_UNUSED(unused) /* NOLINT(bugprone-macro-parentheses) */
+#define GETTER void *Py_UNUSED(closure)
 
 #define METHOD(name, function, flags, signature, doc)                 \
 	{                                                             \
@@ -274,7 +274,8 @@ int view_copy(struct view *view, PyObject *memory, bool into_view, struct stream
 /* Takes over @object. @connection is NULL for a raw view. */
 struct owner *array_wrap(struct connection *connection, struct gpushare_object *object,
 			 bool read_only);
-int array_publish(struct owner *array);
+/* @was_handed_out: the user has had it, and so may have queued GPU work on it. */
+int array_publish(struct owner *array, bool was_handed_out);
 PyObject *array_load(PyObject *module, ARGUMENTS);
 PyObject *array_open_raw(PyObject *module, ARGUMENTS);
 int to_dmabuf_flags(ARGUMENTS, uint32_t *flags);

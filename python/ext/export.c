@@ -142,13 +142,12 @@ static bool is_called_from(const char *package)
 
 /*
  * Refuses memory that a write would fault on, unless the consumer will not write. No protocol says
- * who that is: PyTorch and CuPy take a read-only flag and ignore it, while JAX and TensorFlow take
- * none and never write. So go by the calling module.
+ * who that is: PyTorch and CuPy take a read-only flag and ignore it, while JAX takes none and never
+ * writes. So go by the calling module.
  */
 static int guard(struct view *view, bool has_flag)
 {
 	if (view->access != PROTECTED || view->unguarded || is_called_from("jax") ||
-	    is_called_from("tensorflow") ||
 	    (has_flag && view->device == HOST && !is_called_from("torch")))
 		return 0;
 	return fail(

@@ -49,7 +49,7 @@ def export(memory: Any, writable: bool, stream: int) -> Any:
     elif isinstance(memory, View) and memory.readonly:
         raise BufferError("cannot copy into read-only memory")
 
-    if hasattr(memory, "detach") and not writable:  # PyTorch
+    if hasattr(memory, "resolve_conj") and not writable:  # PyTorch
         memory = memory.detach().resolve_conj().resolve_neg().contiguous()
     is_dlpack = hasattr(memory, "__dlpack_device__")
     if is_dlpack and memory.__dlpack_device__()[0] in _DLPACK_GPU_TYPES:

@@ -137,6 +137,16 @@ def test_export_waits_for_a_download_on_another_stream(pool, device, stream):
     assert torch.from_dlpack(array).all()
 
 
+def test_array_is_published_only_once_the_gpu_has_filled_it(pool, stream):
+    def fill(array):
+        assert not stream.query()
+        with torch.cuda.stream(stream):
+            torch.from_dlpack(array).fill_(1)
+
+    pool.array("a", 1 << 20, device=0, fill=fill)
+    assert stream.query()
+
+
 def test_fence(stream):
     fence = gpushare.Fence()
     assert not fence.wait(0) and not fence.wait(0.001)
