@@ -246,6 +246,45 @@ TEST(a_dropped_message_waits_for_a_collect_and_the_gpu, ON_SHARED)
 	assert_slot_returns_only_after_the_kernel();
 }
 
+TEST(a_slot_kept_again_stays_kept, ON_SHARED)
+{
+	struct gpushare_message loan;
+
+	connect_both(GPUSHARE_QUEUE, 1, 64);
+	loan = loan_number(worker, 1);
+	for (int i = 0; i < 100; i++) {
+		ok(gpushare_channel_keep(worker, &loan));
+		ok(gpushare_channel_unkeep(worker, loan.slot));
+	}
+	ok(gpushare_channel_keep(worker, &loan));
+	ok(gpushare_channel_release(worker, &loan, 1));
+	ok(gpushare_channel_flush(worker));
+	assert_no_slot_for_a_while();
+	disconnect();
+}
+
+TEST(a_worker_releasing_behind_a_stream_outwaits_its_peers, ON_SHARED)
+{
+	struct gpushare_message own, theirs;
+	struct threads resumer;
+
+	connect_both(GPUSHARE_QUEUE, 2, 64);
+	send_number(peer, 1);
+	send_number(peer, 2);
+	ok(gpushare_channel_end(peer));
+	own = hold_number(worker, 1);
+	theirs = hold_number(peer, 2);
+	fake_stall(SLOW);
+	ok(gpushare_channel_release_after(worker, &own, 1, SLOW));
+	resumer = start_threads(1, resume_in_a_while);
+	/* Not the end: the peer could still fail, and then somebody must take its message. */
+	gives(gpushare_channel_receive(worker, &own, 1, 3 * A_WHILE), -ETIMEDOUT);
+	join_threads(resumer);
+	ok(gpushare_channel_requeue(peer, &theirs, 1));
+	take_number(worker, 2);
+	disconnect();
+}
+
 TEST(a_dropped_channel_makes_no_cuda_call, ON_SHARED)
 {
 	int calls;

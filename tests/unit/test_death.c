@@ -54,6 +54,28 @@ TEST(a_dead_clients_space_is_found_when_needed, ON_ALL)
 	put("a", 4 * MIB, 1);
 }
 
+static void take_a_share(long size)
+{
+	hear(parent);
+	gpushare_object_close(create(NULL, size, 0));
+}
+
+TEST(workers_restarting_together_all_find_a_dead_ones_space, ON_SHARED)
+{
+	struct child victim, workers[3];
+
+	for (int round = 0; round < (quick ? 1 : 5); round++) {
+		for (size_t i = 0; i < COUNT(workers); i++)
+			workers[i] = fork_child(take_a_share, 2 * MIB);
+		hear(victim = spawn(take_everything, 0));
+		kill_child(victim);
+		for (size_t i = 0; i < COUNT(workers); i++)
+			tell(workers[i], 0);
+		for (size_t i = 0; i < COUNT(workers); i++)
+			join(workers[i]);
+	}
+}
+
 static void create_or_take_over(long unused)
 {
 	struct gpushare_object_options options = { .flags = GPUSHARE_OPEN_OR_CREATE,
@@ -184,13 +206,18 @@ TEST(a_client_lives_while_any_of_it_runs, ON_ALL)
 	assert_only_the_named_is_left();
 }
 
+static void close_every_fd(void)
+{
+	for (int fd = 3; fd < 256; fd++)
+		if (fd != parent.link)
+			close(fd);
+}
+
 static void hold_and_close_every_fd(long unused)
 {
 	(void)unused;
 	hold_all_kinds();
-	for (int fd = 3; fd < 256; fd++)
-		if (fd != parent.link)
-			close(fd);
+	close_every_fd();
 	hang(0);
 }
 
@@ -201,6 +228,47 @@ TEST(closing_fds_does_not_end_a_client, ON_ALL)
 	hear(child);
 	assert_all_kinds_held();
 	kill_child(child);
+}
+
+static void do_nothing(long unused)
+{
+	(void)unused;
+}
+
+/* Its log comes to have the numbers of the pool's fds. */
+static void become_a_daemon(long unused)
+{
+	int last = gpushare_pool_fd(pool) + 4, fd;
+
+	(void)unused;
+	close_every_fd();
+	do
+		fd = open(text("%s/log", scratch), O_RDWR | O_CREAT, 0600);
+	while (fd >= 0 && fd < last);
+	/* Long enough for a search for the dead to fall due. */
+	usleep(50 * 1000);
+	join(fork_child(do_nothing, 0));
+	assert_int_equal(lseek(fd, 0, SEEK_END), 0);
+}
+
+TEST(a_daemon_that_reuses_the_pools_fds_takes_nobody_for_dead, ON_ALL)
+{
+	struct gpushare_object *object = publish(NULL, 3 * MIB, 0, 1);
+
+	join(fork_child(become_a_daemon, 0));
+	audit();
+	assert_int_equal(listed("").holder_count, 1);
+	assert_filled(object, 3 * MIB, 1);
+	gpushare_object_close(object);
+}
+
+TEST(a_finished_child_does_not_prevent_a_resize, ON_ALL)
+{
+	struct gpushare_object *object = create("a", 100, 0);
+
+	join(fork_child(do_nothing, 0));
+	ok(gpushare_object_resize(object, 3 * MIB));
+	gpushare_object_close(object);
 }
 
 static void use_inherited(long handle)

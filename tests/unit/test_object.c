@@ -80,10 +80,13 @@ TEST(ram_is_taken_at_creation_and_given_back, ON_SPARSE)
 TEST(an_object_is_hidden_until_published, ON_ALL)
 {
 	struct gpushare_object *object = create("a", 100, 0), *rival;
+	struct gpushare_object_info draft;
 
 	assert_false(gpushare_object_is_published(object));
 	assert_absent("a");
-	assert_true(listed("a").info.flags & GPUSHARE_UNPUBLISHED);
+	draft = listed("a").info;
+	assert_true(draft.flags & GPUSHARE_UNPUBLISHED);
+	gives(gpushare_object_open_ref(pool, &draft.ref, 0, &rival), -ENOENT);
 	says(gpushare_object_create(pool, "a", 100, NULL, &rival), -EEXIST, "\"a\"");
 	gpushare_object_close(object);
 	assert_int_equal(pool_info().objects, 0);

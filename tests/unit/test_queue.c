@@ -194,6 +194,21 @@ TEST(a_kept_slot_is_not_loaned_again, ON_ALL)
 	gpushare_channel_close(in);
 }
 
+TEST(producers_that_keep_every_slot_between_them_are_told, ON_SHARED)
+{
+	struct gpushare_channel *out[] = { make_queue(2, 0), open_channel("c") };
+	struct gpushare_message loan;
+
+	for (size_t i = 0; i < COUNT(out); i++) {
+		loan = loan_number(out[i], i);
+		ok(gpushare_channel_keep(out[i], &loan));
+		ok(gpushare_channel_release(out[i], &loan, 1));
+	}
+	gives(gpushare_channel_loan(out[0], &loan, 1, PATIENCE), -EDEADLK);
+	gpushare_channel_close(out[0]);
+	gpushare_channel_close(out[1]);
+}
+
 TEST(a_message_handed_back_is_delivered_again, ON_ALL)
 {
 	struct gpushare_channel *queue = make_queue(4, 1), *other = open_channel("c");
