@@ -293,6 +293,16 @@ def test_other_start_methods(method):
     assert_same(list(loader), list(data.DataLoader(dataset, batch_size=5)))
 
 
+def test_a_subclass_keeps_its_own_device_attribute():
+    class Own(DataLoader):
+        def __init__(self):
+            self.device = "meta"
+            super().__init__(range(2))
+
+    assert Own().device == "meta"
+    assert next(iter(Own())).is_cpu
+
+
 @pytest.mark.parametrize("workers", [0, 1])
 def test_device_reaches_into_containers(workers):
     def collate(samples):

@@ -77,7 +77,11 @@ class DataLoader(dataloader.DataLoader[_T_co]):
             pin_memory_device=pin_memory_device,
             in_order=in_order,
         )
-        self.device = None if device is None else check_device(device)
+        self._destination = None if device is None else check_device(device)
+        # For frameworks that rebuild a loader from its attributes. Otherwise the name is left to
+        # subclasses, which often have a `device` of their own.
+        if device is not None:
+            self.device = self._destination
         self._spare = _Spare()
 
     def _get_iterator(self) -> dataloader._BaseDataLoaderIter:
@@ -119,7 +123,7 @@ class _InlineIterator(dataloader._SingleProcessDataLoaderIter):
 
     def __init__(self, loader: DataLoader[Any]) -> None:
         super().__init__(loader)
-        self._device = resolve_device(loader.device)
+        self._device = resolve_device(loader._destination)
 
     def _next_data(self) -> Any:
         batch = super()._next_data()  # type: ignore[no-untyped-call]
@@ -133,7 +137,7 @@ class _WorkerIterator(dataloader._MultiProcessingDataLoaderIter):
     _crew: Crew | None = None
 
     def __init__(self, loader: DataLoader[Any]) -> None:
-        self._device = resolve_device(loader.device)
+        self._device = resolve_device(loader._destination)
         self._pin_the_rest = bool(loader.pin_memory) and torch.accelerator.is_available()
         self._spare = loader._spare
         ledger = self._spare.take()
