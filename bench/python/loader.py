@@ -29,11 +29,12 @@ Step = Callable[[torch.Tensor, torch.Tensor], object]
 class Workload:
     """Samples are (input, index)."""
 
-    dataset: data.Dataset[Any]
+    dataset: Any
     options: dict[str, Any]
     unit: str
-    units_per_epoch: float
+    units_per_pass: float
     step: Step = lambda inputs, labels: None
+    passes: int = 1  # over the dataset, in one epoch
 
 
 def ready_images(workers: int, *, persistent: bool = True) -> Workload:
@@ -45,7 +46,8 @@ def ready_images(workers: int, *, persistent: bool = True) -> Workload:
     images = words.view(torch.uint8)
     dataset = data.TensorDataset(images, torch.arange(len(images)))
     options = {"batch_size": 256, "num_workers": workers, "persistent_workers": persistent}
-    return Workload(dataset, options, "GB/s", images.nbytes / 1e9)
+    # One pass is so short that the wait for the first batch would weigh on it.
+    return Workload(dataset, options, "GB/s", images.nbytes / 1e9, passes=2 if persistent else 1)
 
 
 def tiny_batches() -> Workload:
@@ -125,16 +127,13 @@ def epoch(loader: data.DataLoader[Any], step: Step) -> float:
     return time.perf_counter() - start
 
 
-def warm_up(loader: data.DataLoader[Any], work: Workload) -> list[torch.Tensor]:
-    """Runs a first epoch, and returns all that reached the GPU."""
-    seen: list[torch.Tensor] = []
-
-    def step(inputs: torch.Tensor, labels: torch.Tensor) -> None:
-        seen.extend((inputs, labels))
-        work.step(inputs, labels)
-
-    epoch(loader, step)
-    return seen
+def warm_up(case: str, loaders: list[data.DataLoader[Any]], step: Step) -> None:
+    """Runs a first epoch of all the loaders side by side, and compares what reaches the GPU."""
+    for batches in zip(*loaders, strict=True):
+        ours, *others = ([part.to("cuda", non_blocking=True) for part in each] for each in batches)
+        if not all(all(map(torch.equal, ours, other)) for other in others):
+            raise SystemExit(f"{case}: the batches differ from PyTorch's")
+        step(*ours)
 
 
 def run(case: str, rounds: int) -> None:
@@ -142,20 +141,19 @@ def run(case: str, rounds: int) -> None:
 
     def make(kind: type[data.DataLoader[Any]], **extra: Any) -> data.DataLoader[Any]:
         generator = torch.Generator().manual_seed(0)
-        return kind(work.dataset, shuffle=True, generator=generator, **work.options, **extra)
+        count = work.passes * len(work.dataset)
+        order = data.RandomSampler(work.dataset, num_samples=count, generator=generator)
+        return kind(work.dataset, sampler=order, generator=generator, **work.options, **extra)
 
     def timed(loader: data.DataLoader[Any]) -> harness.Round:
-        return lambda: work.units_per_epoch / epoch(loader, work.step)
+        return lambda: work.passes * work.units_per_pass / epoch(loader, work.step)
 
     ours = make(gpushare.torch.DataLoader)
     peers = {
         "DataLoader": make(data.DataLoader),
         "DataLoader(pin_memory)": make(data.DataLoader, pin_memory=True),
     }
-    seen = warm_up(ours, work)
-    for name, peer in peers.items():
-        if not all(torch.equal(*pair) for pair in zip(seen, warm_up(peer, work), strict=True)):
-            raise SystemExit(f"{case}: the batches differ from those of {name}")
+    warm_up(case, [ours, *peers.values()], work.step)
     timed_peers = {name: timed(peer) for name, peer in peers.items()}
     harness.compare(case, work.unit, timed(ours), timed_peers, rounds=rounds)
 
@@ -163,7 +161,7 @@ def run(case: str, rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="+", choices=CASES)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     for case in arguments.cases:
         if torch.cuda.is_available():
