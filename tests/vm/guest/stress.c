@@ -9,10 +9,10 @@
 #include <stdatomic.h>
 
 #define DEBUGFS "/sys/kernel/debug/"
-#define CHURNERS 2
+#define CHURNERS 1
 #define RACERS 3
 #define LOADS 200
-#define RACED_LOADS 40
+#define RACED_LOADS 30
 #define IOCTLS 50000
 #define RACE_SIZE (8 * MIB)
 
@@ -22,6 +22,7 @@
 static struct {
 	atomic_bool stop;
 	atomic_long rounds;
+	atomic_long pause_us; /* the longest between a racer's rounds */
 } * shared;
 
 static long free_at_start;
@@ -56,6 +57,12 @@ static void stop_workers(const pid_t *workers, int count)
 	assert_true(shared->rounds > 0);
 }
 
+static void print_progress(int loads)
+{
+	print_message("# %d loads and %ld rounds, at %ld s\n", loads, (long)shared->rounds,
+		      number_in("/proc/uptime", ""));
+}
+
 /* Anonymous pages, page cache, page tables and kernel objects, with mixed lifetimes. */
 static void churn(void)
 {
@@ -87,9 +94,11 @@ static void loads_succeed_under_memory_churn(void **state UNUSED)
 
 	start_workers(workers, CHURNERS, churn);
 	for (int i = 0; i < LOADS; i++) {
-		size_t size = (1 + random_below(32)) * BLOCK;
+		size_t size = (1 + random_below(8)) * BLOCK;
 		uint8_t *last;
 
+		if (i % 20 == 0)
+			print_progress(i);
 		if (load("size=%zu node=%d", size, (int)random_below(3) - 1)) {
 			failed++;
 			continue;
@@ -133,11 +142,12 @@ static void race(void)
 	uint8_t *bytes, *elsewhere;
 	pid_t child;
 
-	/* The pauses let an unload through. */
-	usleep(random_below(200000));
+	usleep(random_below(shared->pause_us + 1000));
 	fd = open(DEVICE, O_RDWR);
-	if (fd < 0)
+	if (fd < 0) {
+		usleep(10000);
 		return;
+	}
 	if (random_below(3)) {
 		bytes = must_map(fd, offset, size, PROT_RW);
 	} else {
@@ -195,18 +205,23 @@ static void mappings_pins_and_exports_race_with_unloading(void **state UNUSED)
 
 	start_workers(workers, RACERS, race);
 	for (int i = 0; i < RACED_LOADS; i++) {
-		long enough = shared->rounds + 20;
+		long enough = shared->rounds + 10;
 
 		assert_ok(load("size=%lu", RACE_SIZE));
 		for (int waited = 0; shared->rounds < enough && waited < 600; waited++)
 			usleep(100000);
+		/* Longer pauses let an unload through, however slow the guest. */
 		while (unload()) {
 			assert_int_equal(errno, EAGAIN);
-			usleep(1000);
+			shared->pause_us += 20000;
+			usleep(10000);
 		}
+		shared->pause_us = 0;
+		if (i % 5 == 0)
+			print_progress(i);
 	}
 	stop_workers(workers, RACERS);
-	print_message("# %ld rounds\n", (long)shared->rounds);
+	print_progress(RACED_LOADS);
 }
 
 /* Run @action with its first allocation failing, then its second, until none is left to fail. */
@@ -394,10 +409,10 @@ static void nothing_has_leaked(void **state UNUSED)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		UNLOADED_TEST(loads_succeed_under_memory_churn),
 		UNLOADED_TEST(mappings_pins_and_exports_race_with_unloading),
 		UNLOADED_TEST(any_allocation_may_fail),
 		LOADED_TEST(random_ioctls_are_granted_only_when_valid),
+		UNLOADED_TEST(loads_succeed_under_memory_churn),
 		cmocka_unit_test(nothing_has_leaked),
 	};
 

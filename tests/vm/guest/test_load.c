@@ -2,9 +2,7 @@
 /* Load parameters, failed loads and unloading. The guest has two nodes of 2 GiB. */
 #include "guest.h"
 
-#include <linux/mempolicy.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 
 #define SYSFS "/sys/class/misc/gpushare/"
 
@@ -189,28 +187,29 @@ static void most_of_the_reported_run_can_be_had(void **state UNUSED)
 	assert_ok(load("size=%ldM node=0", mib * 3 / 4));
 }
 
+static uint64_t block_under(const void *address)
+{
+	int pagemap = must_open("/proc/self/pagemap", O_RDONLY);
+	uint64_t entry;
+
+	assert_ok(pread(pagemap, &entry, sizeof(entry), (uintptr_t)address / PAGE * sizeof(entry)));
+	close(pagemap);
+	return (entry & ((1UL << 55) - 1)) * PAGE & -BLOCK;
+}
+
 static void pages_in_use_are_moved_out_of_the_way(void **state UNUSED)
 {
-	size_t size = 256 * MIB;
-	uint8_t *ours = mmap(NULL, size, PROT_RW, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	unsigned long node_1 = 2;
-	uint64_t entry;
-	long moved;
-	int pagemap;
+	size_t size = 128 * MIB;
+	uint8_t *ours = mmap(NULL, size, PROT_RW, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), *page;
 
 	assert_ok(ours);
-	assert_ok(syscall(SYS_mbind, ours, size, MPOL_BIND, &node_1, 64, 0));
 	memset(ours, 0x3c, size);
 
-	/* Ask for the frames under our own memory; a kernel allocation can spoil some blocks. */
-	pagemap = must_open("/proc/self/pagemap", O_RDONLY);
-	moved = number_in("/proc/vmstat", "pgmigrate_success");
-	for (size_t offset = size - PAGE; access(DEVICE, F_OK); offset -= 8 * MIB) {
-		assert_true(offset < size);
-		assert_ok(pread(pagemap, &entry, 8, (uintptr_t)(ours + offset) / PAGE * 8));
-		load("size=2M base=%#lx", (entry & ((1UL << 55) - 1)) * PAGE & -BLOCK);
-	}
-	assert_true(number_in("/proc/vmstat", "pgmigrate_success") > moved);
+	/* Ask for a block under our own memory. A kernel allocation can spoil some of them. */
+	for (page = ours + size - 8 * MIB; load("size=2M base=%#lx", block_under(page));
+	     page -= 8 * MIB)
+		assert_true(page > ours);
+	assert_int_not_equal(block_under(page), info_of(DEVICE).phys_addr);
 	memset(must_map(must_open(DEVICE, O_RDWR), 0, BLOCK, PROT_RW), 0xff, BLOCK);
 	assert_true(is_full_of(ours, size, 0x3c));
 	munmap(ours, size);
