@@ -383,3 +383,39 @@ TEST(racing_jobs_never_overbook, ON_ALL)
 	for (size_t i = 0; i < COUNT(children); i++)
 		join(children[i]);
 }
+
+static void book_for_ever(long unused)
+{
+	load_fake();
+	tell(parent, unused);
+	for (;;)
+		try(random_below(60), ANY);
+}
+
+TEST(jobs_killed_at_any_moment_leave_the_gpu_whole, ON_SHARED)
+{
+	set_free(80);
+	for (int i = 0; i < (quick ? 5 : 100); i++) {
+		struct child child = spawn(book_for_ever, i);
+
+		hear(child);
+		usleep(random_below(1000));
+		kill_child(child);
+		audit();
+		ok(try(80, ANY));
+	}
+}
+
+TEST(sixty_four_gpus_are_the_limit, ON_SHARED)
+{
+	char lines[65 * 32], *end = lines;
+
+	for (int i = 0; i < 64; i++)
+		end += sprintf(end, "%ju %ju\n", GPU(i + 1, i + 1));
+	write_gpus(lines);
+	ok(try(1, ANY));
+	ok(try(64, ANY));
+	sprintf(end, "%ju %ju\n", GPU(1, 1));
+	write_gpus(lines);
+	says(try(1, ANY), -E2BIG, "64 GPUs");
+}

@@ -10,6 +10,7 @@
 #include <sys/un.h>
 #include <sys/wait.h>
 
+#include "../../lib/journal.h"
 #include "../../lib/keeper.h"
 #include "fake_cuda.h"
 #include "fake_memory.h"
@@ -152,6 +153,32 @@ TEST(killed_keeper_harms_no_holder_and_later_opens_say_why, ON_ALL)
 	if (backing == GPUSHARE_BACKING_SHARED)
 		assert_int_equal(count_files(scratch), 4);
 	gpushare_object_close(held);
+}
+
+static bool is_stopped(pid_t pid)
+{
+	FILE *file = fopen(text("/proc/%d/stat", pid), "re");
+	char state = 0;
+
+	must(file && fscanf(file, "%*s %*s %c", &state) == 1 && !fclose(file));
+	return state == 'T';
+}
+
+TEST(stopped_keeper_gives_an_error_and_loses_nothing, ON_SHARED)
+{
+	struct gpushare_object *object;
+
+	if (quick)
+		skip_because("it waits for 10 s");
+	put_on_gpu("a", 1);
+	/* It must not stop with the pool lock. */
+	ok(gs_lock(pool));
+	must(!kill(keeper().pid, SIGSTOP));
+	eventually(is_stopped(keeper().pid));
+	ok(gs_unlock(pool, 0));
+	says(gpushare_object_open(pool, "a", 0, 0, &object), -EIO, "does not answer");
+	must(!kill(keeper().pid, SIGCONT));
+	assert_on_gpu("a", 1);
 }
 
 TEST(empty_and_oversized_objects, ON_ALL)
