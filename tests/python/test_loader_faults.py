@@ -10,7 +10,6 @@ import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -105,8 +104,10 @@ def test_a_dead_worker_raises_and_the_next_epoch_works(death):
 
 def test_iterating_in_another_thread_whose_workers_outlive_it():
     loader = DataLoader(range(4), num_workers=1, persistent_workers=True)
-    with ThreadPoolExecutor(1) as thread:
-        first = thread.submit(list, loader).result()
+    first = []
+    thread = threading.Thread(target=first.extend, args=(loader,))
+    thread.start()
+    thread.join()
     assert first == list(loader) == [0, 1, 2, 3]
 
 
