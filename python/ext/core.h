@@ -27,7 +27,7 @@
 
 #define ARGUMENTS PyObject *const *args, Py_ssize_t nargs, PyObject *kwnames
 #define NO_ARGUMENTS PyObject *Py_UNUSED(unused) /* NOLINT(bugprone-macro-parentheses) */
-#define GETTER void *Py_UNUSED(closure)
+#define GETTER void *Py_UNUSED(closure) /* NOLINT(bugprone-macro-parentheses) */
 
 #define METHOD(name, function, flags, signature, doc)                 \
 	{                                                             \
