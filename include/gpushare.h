@@ -277,8 +277,8 @@ void gpushare_object_close(struct gpushare_object *object);
  */
 void gpushare_object_drop(struct gpushare_object *object);
 /*
- * Finishes the pool's dropped objects, channels and messages, behind the GPU. Creating, opening,
- * removing and closing do this too. Loans and receives do it for their channel's messages.
+ * Finishes dropped objects and channels, and the pool's dropped messages, behind the GPU. Creating,
+ * opening, removing and closing do this too. Loans and receives do it for their channel's messages.
  */
 void gpushare_pool_collect(struct gpushare_pool *pool);
 
@@ -435,7 +435,8 @@ int gpushare_channel_receive(struct gpushare_channel *channel, struct gpushare_m
  *
  * All return at once. With _after the slots move on when @stream gets there. Without it, on a
  * pinned or GPU channel, they move on once all GPU work queued so far in this process is done.
- * A publish that had to wait sets no .sequence, and a later publish waits its turn behind it.
+ * A publish that waits sets no .sequence, and later ones wait their turn behind it. Until it has
+ * moved on it is a loan: _flush, _close and exit() see it through, but a kill or _exit() does not.
  */
 int gpushare_channel_publish(struct gpushare_channel *channel, struct gpushare_message *messages,
 			     size_t count);
@@ -454,7 +455,8 @@ int gpushare_channel_requeue(struct gpushare_channel *channel, struct gpushare_m
 /*
  * Keeps a loan's slot from being loaned again, even once it is published and released, until
  * _unkeep or _close: for languages whose views of a slot can outlive the loan. Finalizers may call
- * _unkeep. A loan gives -EDEADLK if this handle keeps every slot.
+ * _unkeep. A keeper's loan gives -EDEADLK once every slot stays kept. A latest channel needs one
+ * more slot for each that is kept.
  */
 int gpushare_channel_keep(struct gpushare_channel *channel, const struct gpushare_message *loan);
 int gpushare_channel_unkeep(struct gpushare_channel *channel, uint32_t slot);

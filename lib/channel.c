@@ -31,6 +31,7 @@ static void start_afresh(struct gpushare_channel *channel)
 		     object->data);
 	channel->first_token = (atomic_fetch_add(&handles, 1) + 1) * 0x9e3779b97f4a7c15ULL << 2;
 	channel->kept = 0;
+	channel->returned = 0;
 	channel->jobs = 0;
 	channel->publish_jobs = 0;
 	channel->job_error = 0;

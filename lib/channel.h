@@ -26,6 +26,8 @@ struct gs_move {
 
 struct gs_claim {
 	_Atomic uint64_t token;
+	uint64_t skipped; /* this and the next: while it is on the channel's `returned` */
+	uint32_t next_returned;
 	_Atomic bool kept;
 };
 
@@ -44,6 +46,7 @@ struct gpushare_channel {
 	struct gs_claim *claims; /* by slot */
 	uint64_t first_token;
 	_Atomic uint32_t kept;
+	_Atomic int64_t all_kept_since; /* 0 unless a loan found every slot kept */
 
 	/* helper.c's */
 	_Atomic uint32_t jobs, publish_jobs;
@@ -51,6 +54,7 @@ struct gpushare_channel {
 	uint64_t blocked_in_pass;
 
 	pthread_mutex_t mutex; /* joining, receiving other than from a queue, and what follows */
+	uint32_t returned; /* 1 + the first slot of a list to receive again, or 0 */
 	struct gs_move *dropped; /* room for two moves a slot */
 	_Atomic uint32_t dropped_count;
 	struct gs_watch watches[2]; /* by role */
@@ -74,7 +78,7 @@ int gs_channel_try(struct gpushare_channel *channel, enum gpushare_role role,
 int gs_channel_move(struct gpushare_channel *channel, struct gs_move move);
 /* Sends the dropped messages on their way. */
 void gs_channel_collect(struct gpushare_channel *channel);
-/* After a failure, whose message it keeps: waits for @stream and requeues what is still held. */
+/* After a failure, whose message it keeps: waits for @stream, and loses no message. */
 void gs_channel_give_back(struct gpushare_channel *channel, struct gpushare_message *messages,
 			  size_t count, void *stream);
 int gs_channel_check_length(const struct gpushare_channel *channel, uint64_t length);

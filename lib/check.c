@@ -26,7 +26,7 @@ struct audit {
 	uint64_t *block_map, *heap_map;
 	struct slab_tally **slabs; /* by record */
 	uint32_t records, holds; /* the tables' high marks */
-	uint64_t used, blocks, objects, linked, filed, bookings, live_records, live_holds;
+	uint64_t used, blocks, objects, linked, filed, bookings, dying, live_records, live_holds;
 	bool out_of_memory;
 	char subject[GPUSHARE_NAME_MAX + 32];
 	uint64_t fault_count;
@@ -169,6 +169,7 @@ static void audit_record(struct audit *audit, uint32_t index)
 		fault(audit, "its name does not lead to it");
 	sound(audit);
 	audit->linked += !!(record->flags & GS_LINKED);
+	audit->dying += !!(record->flags & GS_DYING);
 	audit->bookings += record->kind == GPUSHARE_KIND_BOOKING;
 	if (gs_record_has_ring(record) && !gs_ring_attach(pool, record, &ring)) {
 		const char *wrong = gs_ring_audit(&ring);
@@ -290,6 +291,7 @@ static int run(struct audit *audit)
 	expect(audit, "the count of bytes in use", control->used, audit->used);
 	expect(audit, "the count of blocks in use", control->blocks_used, audit->blocks);
 	expect(audit, "the count of objects", control->objects, audit->objects);
+	expect(audit, "the count of dying records", control->dying, audit->dying);
 	audit_lists(audit);
 	audit_free_lists(audit);
 	return audit->out_of_memory ? gs_fail_memory() : 0;

@@ -42,12 +42,22 @@ int gs_gate_take_all(int control_fd)
 	return gs_fail_errno("cannot lock the control file");
 }
 
-bool gs_client_is_alive(const struct gpushare_pool *pool, uint32_t id)
+/* F_WRLCK or F_UNLCK, or -1 if there is no telling. */
+static int probe(const struct gpushare_pool *pool, uint32_t id)
 {
 	struct flock lock = { .l_type = F_RDLCK, .l_start = id, .l_len = 1 };
 
-	return id == pool->self || fcntl(pool->control_fd, F_OFD_GETLK, &lock) ||
-	       lock.l_type != F_UNLCK;
+	return fcntl(pool->control_fd, F_OFD_GETLK, &lock) ? -1 : lock.l_type;
+}
+
+bool gs_client_has_its_fd(const struct gpushare_pool *pool)
+{
+	return pool->self && probe(pool, pool->self) == F_WRLCK;
+}
+
+bool gs_client_is_alive(const struct gpushare_pool *pool, uint32_t id)
+{
+	return id == pool->self || probe(pool, id) != F_UNLCK || !gs_client_has_its_fd(pool);
 }
 
 uint32_t gs_client_in(const struct gpushare_pool *pool, uint32_t slot)

@@ -26,6 +26,8 @@ void gs_client_leave(struct gpushare_pool *pool);
 /* Notes this process's PID and command in the client's slot. */
 void gs_client_describe(struct gpushare_pool *pool, uint32_t id);
 
+/* A program that closes every fd and opens others leaves us a file on which everyone looks dead. */
+bool gs_client_has_its_fd(const struct gpushare_pool *pool);
 /* In doubt, a client is alive. */
 bool gs_client_is_alive(const struct gpushare_pool *pool, uint32_t id);
 /* The id of the client in @slot, or 0. */
@@ -38,8 +40,9 @@ void gs_gate_leave(int control_fd);
 /* Locks out every client; -EBUSY if there is one. Lasts until @control_fd is closed. */
 int gs_gate_take_all(int control_fd);
 
-#define gs_fail_orphan()                                                                       \
-	gs_fail_fast(EUSERS, "this forked process could not become a client of the pool that " \
-			     "it inherited, which was full; open the pool again")
+#define gs_fail_orphan()                                                                          \
+	gs_fail_fast(EUSERS, "this forked process could not become a client of the pool that it " \
+			     "inherited: the pool was full, or its parent was out of fds or had " \
+			     "lost access; open the pool again")
 
 #endif

@@ -174,7 +174,7 @@ static int make_with_room(struct gpushare_object *object, const struct gs_record
 			break;
 		swept = true;
 		set_spare_slab(object->pool, 0);
-		err = gs_sweep(object->pool);
+		err = gs_settle(object->pool);
 		if (err)
 			break;
 	}

@@ -46,7 +46,7 @@ static void before_fork(void)
 	pthread_mutex_lock(&process_mutex);
 	LIST_FOREACH(pool, &pools, link) {
 		/* Children that only exec would otherwise pile up, each with its holds. */
-		bool made = pool->self && !gs_sweep_if_due(pool) &&
+		bool made = gs_client_has_its_fd(pool) && !gs_sweep_if_due(pool) &&
 			    !gs_client_create_anchored(pool, &pool->child, &pool->child_anchor);
 
 		pthread_mutex_lock(&pool->mutex);

@@ -183,7 +183,7 @@ static inline int give(struct gpushare_channel *channel, struct gpushare_message
 		if (action != GS_PUBLISH || !atomic_load(&channel->object.ring.header->ending))
 			return give_later(channel, messages, count, action, stream);
 		err = give_later(channel, messages, count, GS_RELEASE, stream);
-		return err ? err : gs_fail_ended();
+		return err ? err : gs_fail_ended_to_send();
 	}
 	for (size_t i = 0; i < count; i++) {
 		if (action == GS_PUBLISH && !err)
@@ -226,6 +226,21 @@ int gpushare_channel_requeue(struct gpushare_channel *channel, struct gpushare_m
 	return give(channel, messages, count, GS_REQUEUE, GS_ALL_STREAMS);
 }
 
+/* Only a queue can put a message back. */
+static void hold_for_next_receive(struct gpushare_channel *channel,
+				  const struct gpushare_message *messages, size_t count)
+{
+	pthread_mutex_lock(&channel->mutex);
+	while (count--) {
+		struct gs_claim *claim = &channel->claims[messages[count].slot];
+
+		claim->skipped = messages[count].skipped;
+		claim->next_returned = channel->returned;
+		channel->returned = messages[count].slot + 1;
+	}
+	pthread_mutex_unlock(&channel->mutex);
+}
+
 void gs_channel_give_back(struct gpushare_channel *channel, struct gpushare_message *messages,
 			  size_t count, void *stream)
 {
@@ -233,7 +248,10 @@ void gs_channel_give_back(struct gpushare_channel *channel, struct gpushare_mess
 
 	snprintf(cause, sizeof(cause), "%s", gpushare_last_error());
 	gpushare_stream_synchronize(stream);
-	give(channel, messages, count, GS_REQUEUE, GPUSHARE_NO_STREAM);
+	if (channel->object.ring.mode == GPUSHARE_QUEUE || messages->token & GS_TOKEN_LOAN)
+		give(channel, messages, count, GS_REQUEUE, GPUSHARE_NO_STREAM);
+	else if (!spend(channel, messages, count, GS_RELEASE))
+		hold_for_next_receive(channel, messages, count);
 	gs_error_set("%s", cause);
 }
 
@@ -299,6 +317,7 @@ int gpushare_channel_keep(struct gpushare_channel *channel, const struct gpushar
 	if (!atomic_exchange(&channel->claims[loan->slot].kept, true)) {
 		atomic_store(&channel->object.ring.keepers[loan->slot], channel->port.self);
 		channel->kept++;
+		channel->all_kept_since = 0;
 	}
 	return 0;
 }
@@ -309,7 +328,11 @@ int gpushare_channel_unkeep(struct gpushare_channel *channel, uint32_t slot)
 	    !atomic_exchange(&channel->claims[slot].kept, false))
 		return gs_fail(EINVAL, "this handle does not keep slot %u", slot);
 	channel->kept--;
-	drop(channel, (struct gs_move){ slot, GS_UNKEEP });
+	/* While it is on loan the loan protects it, and it may be kept again. */
+	if (channel->claims[slot].token & GS_TOKEN_LOAN)
+		gs_channel_move(channel, (struct gs_move){ slot, GS_UNKEEP });
+	else
+		drop(channel, (struct gs_move){ slot, GS_UNKEEP });
 	return 0;
 }
 

@@ -9,7 +9,6 @@
 #include "helper.h"
 #include "thread.h"
 
-#define AHEAD 8
 #define NAP_MIN (5 * GS_US)
 #define NAP_MAX (500 * GS_US)
 /* A stream of jobs should not pay for a wake-up each. */
@@ -69,8 +68,6 @@ static void finish(struct gs_job *job, int failure)
 		struct gs_move move = job->moves[i];
 		int err;
 
-		if (i + AHEAD < job->count)
-			gs_ring_prefetch_slot(&channel->object.ring, job->moves[i + AHEAD].slot);
 		if (failure && move.action == GS_PUBLISH)
 			move.action = GS_ABANDON;
 		if (failure && move.action == GS_RELEASE)
@@ -82,7 +79,10 @@ static void finish(struct gs_job *job, int failure)
 	gs_job_free(job);
 	pthread_mutex_lock(&helper.mutex);
 	channel->publish_jobs -= publishing;
-	channel->jobs--;
+	/* A receive that waited for our releases may have a final answer now. */
+	if (!--channel->jobs && (channel->object.ring.mode == GPUSHARE_LATEST ||
+				 atomic_load(&channel->object.ring.header->ending)))
+		gs_ring_wake(&channel->object.ring, GPUSHARE_CONSUMER);
 	pthread_cond_broadcast(&helper.finished);
 	pthread_mutex_unlock(&helper.mutex);
 }

@@ -148,7 +148,7 @@ struct gs_control {
 	uint32_t blocks_used;
 	uint32_t objects; /* records other than slabs */
 	uint32_t bookings; /* newest first */
-	uint32_t spare;
+	uint32_t dying; /* records whose memory is on its way back */
 	struct gs_table records, holds;
 	uint32_t slab_bins[2][GS_SLAB_BINS];
 	struct gs_undo journal[GS_JOURNAL_MAX];

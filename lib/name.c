@@ -229,6 +229,9 @@ int gs_object_open_ref(struct gpushare_object *object, const struct gpushare_ref
 		if (err)
 			break;
 		record = gs_record_by_ref(pool, ref);
+		/* A listing shows it too, but only its creator may hand it out unfinished. */
+		if (record && record->flags & GPUSHARE_UNPUBLISHED && !ref->ticket)
+			record = NULL;
 		dead = record ? gs_dead_keeper_of(pool, ref->index) : 0;
 		if (record && !dead) {
 			err = bind_and_unlock(object, ref->index, kind, flags);
@@ -236,7 +239,8 @@ int gs_object_open_ref(struct gpushare_object *object, const struct gpushare_ref
 				use_ticket(pool, ref);
 			break;
 		}
-		err = gs_unlock(pool, record ? 0 : gs_fail(ENOENT, "it is gone"));
+		err = gs_unlock(pool,
+				record ? 0 : gs_fail(ENOENT, "it is gone, or not yet published"));
 		if (!err)
 			err = gs_recover(pool, dead);
 	}

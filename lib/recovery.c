@@ -11,6 +11,9 @@
 /* A sweep probes every client, so a crowded pool is swept less often. */
 #define SWEEP_INTERVAL_PER_CLIENT (100 * GS_US)
 
+/* Time to punch a few hundred GiB. Whoever takes longer may be stopped. */
+#define SETTLE_TIME (3 * GS_SECOND)
+
 static bool outlives(struct gpushare_pool *pool, const struct gs_record *record, uint32_t hold)
 {
 	return gs_record_is_kept(record) || record->holds != hold ||
@@ -60,6 +63,8 @@ static int release_and_unlock(struct gpushare_pool *pool, uint32_t hold)
 			return gs_unlock(pool, 0);
 		}
 		gs_directory_unlink(pool, index);
+		if (!(record->flags & GS_DYING))
+			gs_set32(pool, &pool->control->dying, pool->control->dying + 1);
 		gs_set32(pool, &record->flags, record->flags | GS_DYING);
 		if (record->kind == GS_KIND_SLAB)
 			gs_slab_refile(pool, index);
@@ -76,6 +81,7 @@ static int release_and_unlock(struct gpushare_pool *pool, uint32_t hold)
 		else
 			gs_hold_free(pool, hold);
 		gs_record_free(pool, index);
+		gs_set32(pool, &pool->control->dying, pool->control->dying - 1);
 		if (gs_commit(pool) || !emptied) {
 			gs_tables_trim(pool);
 			return gs_unlock(pool, 0);
@@ -171,6 +177,21 @@ int gs_sweep(struct gpushare_pool *pool)
 	}
 	atomic_store_explicit(&pool->control->swept_at, gs_now(), memory_order_relaxed);
 	return 0;
+}
+
+int gs_settle(struct gpushare_pool *pool)
+{
+	for (int64_t deadline = gs_deadline(SETTLE_TIME);;) {
+		int dying = gs_sweep(pool);
+
+		if (!dying)
+			dying = gs_lock(pool);
+		if (!dying)
+			dying = gs_unlock(pool, pool->control->dying != 0);
+		if (dying <= 0 || gs_now() > deadline)
+			return dying < 0 ? dying : 0;
+		nanosleep(&(struct timespec){ .tv_nsec = GS_MS }, NULL);
+	}
 }
 
 int gs_sweep_if_due(struct gpushare_pool *pool)

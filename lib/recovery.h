@@ -16,7 +16,9 @@ int gs_recover(struct gpushare_pool *pool, uint32_t id);
 
 /* Recovers every dead client. */
 int gs_sweep(struct gpushare_pool *pool);
-/* The same, unless someone did it a moment ago. For paths that are right without it. */
+/* The same, and waits for memory that others are giving back, their own or the dead's. */
+int gs_settle(struct gpushare_pool *pool);
+/* A sweep, unless someone did it a moment ago. For paths that are right without it. */
 int gs_sweep_if_due(struct gpushare_pool *pool);
 
 /*

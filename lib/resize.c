@@ -4,6 +4,7 @@
 
 #include "backing.h"
 #include "object.h"
+#include "recovery.h"
 #include "space.h"
 #include "thread.h"
 
@@ -135,6 +136,9 @@ int gpushare_object_resize(struct gpushare_object *object, uint64_t size)
 	bool has_extent;
 	int err = lock_resizable(object);
 
+	/* The other holders may be forked children that are long gone. */
+	if (err == -EBUSY && !gs_sweep(object->pool))
+		err = lock_resizable(object);
 	if (err)
 		return gs_explain(err, "cannot resize the object");
 	has_extent = gs_record(object->pool, object->ref.index)->blocks;

@@ -174,6 +174,8 @@ int gs_ring_end(const struct gs_ring *ring);
 int gs_ring_fail_damaged(const struct gs_ring *ring);
 
 #define gs_fail_ended() gs_fail_fast(EPIPE, "the channel has ended")
+#define gs_fail_ended_to_send() \
+	gs_fail_fast(EPIPE, "the channel has ended; to start afresh, remove it and make it again")
 
 /* ---- ring_audit.c ---- */
 
@@ -259,8 +261,14 @@ int gs_port_publish(struct gs_port *port, uint32_t slot, uint64_t *sequence);
 void gs_port_hand_over(struct gs_port *port, uint32_t slot, uint64_t now);
 void gs_port_abandon(struct gs_port *port, uint32_t slot);
 
-/* Broadcast and latest take one thread at a time. Latest gives -EBUSY for want of a spare slot. */
+/*
+ * Broadcast and latest take one thread at a time. -EBUSY means that only a release of ours could
+ * change the answer: latest has no slot to spare, or a queue has ended but others hold messages.
+ */
 int gs_port_receive(struct gs_port *port, struct gpushare_message *messages, size_t count);
+/* Describes a message that we hold. */
+void gs_port_fill(const struct gs_port *port, uint32_t slot, uint32_t deliveries,
+		  struct gpushare_message *message);
 void gs_port_release(struct gs_port *port, uint32_t slot);
 void gs_port_requeue(struct gs_port *port, uint32_t slot);
 

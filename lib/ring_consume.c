@@ -5,8 +5,8 @@
 #include "ring.h"
 
 /* We own the slot, or have it marked, so nobody writes it. */
-static void fill(const struct gs_port *port, uint32_t index, uint32_t deliveries,
-		 struct gpushare_message *message)
+void gs_port_fill(const struct gs_port *port, uint32_t index, uint32_t deliveries,
+		  struct gpushare_message *message)
 {
 	const struct gs_ring *ring = port->ring;
 	const struct gs_slot *slot = &ring->slots[index];
@@ -96,7 +96,7 @@ static int redeliver(struct gs_port *port, struct gpushare_message *message, siz
 						   gs_word(GS_HELD, port->self, deliveries))) {
 			atomic_fetch_add_explicit(&ring->header->redelivered, 1,
 						  memory_order_relaxed);
-			fill(port, last->redo, deliveries, message);
+			gs_port_fill(port, last->redo, deliveries, message);
 			return 1;
 		}
 	}
@@ -113,7 +113,9 @@ static int reach_end(struct gs_port *port, struct gpushare_message *message, siz
 
 	if (redeliver(port, message, count, &last))
 		return 1;
-	return last.held_by_others && !last.held_by_us ? -EAGAIN : gs_fail_ended();
+	if (last.held_by_others)
+		return last.held_by_us ? -EBUSY : -EAGAIN;
+	return gs_fail_ended();
 }
 
 static int receive_queue(struct gs_port *port, struct gpushare_message *messages, size_t count)
@@ -147,7 +149,7 @@ static int receive_queue(struct gs_port *port, struct gpushare_message *messages
 				return 1;
 			if (atomic_compare_exchange_strong(&ring->slots[slot].word, &word,
 							   gs_word(GS_HELD, port->self, 1))) {
-				fill(port, slot, 1, &messages[got++]);
+				gs_port_fill(port, slot, 1, &messages[got++]);
 				break;
 			}
 		}
@@ -211,7 +213,7 @@ static int receive_shared(struct gs_port *port, struct gpushare_message *message
 		else if (!marked)
 			gs_ring_wake(ring, GPUSHARE_PRODUCER);
 	}
-	fill(port, slot, 1, message);
+	gs_port_fill(port, slot, 1, message);
 	if (position > port->expected) {
 		message->skipped = position - port->expected;
 		atomic_fetch_add_explicit(&ring->header->dropped, message->skipped,
@@ -237,12 +239,23 @@ int gs_port_receive(struct gs_port *port, struct gpushare_message *messages, siz
 	return got;
 }
 
+/* Should two threads release one message at once, the second must not free another's slot. */
+static void end_hold(struct gs_port *port, uint32_t slot, enum gs_slot_state next)
+{
+	_Atomic uint64_t *word = &port->ring->slots[slot].word;
+	uint64_t deliveries = gs_word_number(atomic_load(word));
+	uint64_t ours = gs_word(GS_HELD, port->self, deliveries);
+
+	atomic_compare_exchange_strong(word, &ours,
+				       gs_word(next, 0, next == GS_REDO ? deliveries : 0));
+}
+
 void gs_port_release(struct gs_port *port, uint32_t slot)
 {
 	const struct gs_ring *ring = port->ring;
 
 	if (ring->mode == GPUSHARE_QUEUE)
-		atomic_store(&ring->slots[slot].word, GS_FREE);
+		end_hold(port, slot, GS_FREE);
 	else
 		unmark(port, slot);
 	if (ring->mode == GPUSHARE_LATEST)
@@ -257,13 +270,12 @@ void gs_port_release(struct gs_port *port, uint32_t slot)
 void gs_port_requeue(struct gs_port *port, uint32_t slot)
 {
 	const struct gs_ring *ring = port->ring;
-	_Atomic uint64_t *word = &ring->slots[slot].word;
 
 	if (ring->mode != GPUSHARE_QUEUE) {
 		gs_port_release(port, slot);
 		return;
 	}
-	atomic_store(word, gs_word(GS_REDO, 0, gs_word_number(atomic_load(word))));
+	end_hold(port, slot, GS_REDO);
 	atomic_fetch_add(&ring->header->redo_epoch, 1);
 	gs_ring_wake(ring, GPUSHARE_CONSUMER);
 }

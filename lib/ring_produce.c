@@ -146,7 +146,7 @@ int gs_port_loan(struct gs_port *port, struct gpushare_message *messages, size_t
 		 bool thorough)
 {
 	if (atomic_load(&port->ring->header->ending))
-		return gs_fail_ended();
+		return gs_fail_ended_to_send();
 	if (port->ring->mode == GPUSHARE_LATEST)
 		return loan_latest(port, messages, count);
 	return scan(port, messages, count, thorough);
@@ -176,7 +176,7 @@ int gs_port_publish(struct gs_port *port, uint32_t index, uint64_t *sequence)
 		uint64_t entry = gs_entry_load(ring, tail);
 
 		if (entry == (tail | ring->mask))
-			return gs_fail_ended();
+			return gs_fail_ended_to_send();
 		if (tail >= GS_POSITION_MAX)
 			return gs_ring_fail_damaged(ring);
 		if (gs_entry_position(ring, entry, tail) >= tail)

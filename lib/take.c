@@ -7,6 +7,7 @@
 #define SPINS_PER_CLOCK 64
 /* A full channel has a backlog, so a producer can afford to leave its consumers' lines alone. */
 #define PRODUCER_PAUSES 16
+#define KEEP_PATIENCE GS_SECOND
 #define LAG_TIME (4 * GS_US)
 /* Haste rises by one for each message that was ready, and is halved by each wait. */
 #define HASTE_TO_LAG 8
@@ -27,20 +28,41 @@ int gpushare_channel_join(struct gpushare_channel *channel, enum gpushare_role r
 	return err;
 }
 
+/* What a failed upload gave back comes first. */
 static int receive_shared(struct gpushare_channel *channel, struct gpushare_message *messages,
 			  size_t count)
 {
-	/* Read first: a job that ends after the try must not make it look hopeless. */
-	bool releasing = channel->jobs;
-	int got;
+	int got = 0;
 
 	pthread_mutex_lock(&channel->mutex);
-	got = gs_port_receive(&channel->port, messages, count);
+	for (; channel->returned && (size_t)got < count; got++) {
+		const struct gs_claim *claim = &channel->claims[channel->returned - 1];
+
+		gs_port_fill(&channel->port, channel->returned - 1, 1, &messages[got]);
+		messages[got].skipped = claim->skipped;
+		channel->returned = claim->next_returned;
+	}
+	if (!got)
+		got = channel->returned ? 1 : gs_port_receive(&channel->port, messages, count);
 	pthread_mutex_unlock(&channel->mutex);
+	return got;
+}
+
+static int receive(struct gpushare_channel *channel, struct gpushare_message *messages,
+		   size_t count)
+{
+	bool queue = channel->object.ring.mode == GPUSHARE_QUEUE;
+	/* Read first: a job that ends after the try must not make it look hopeless. */
+	bool releasing = channel->dropped_count || channel->jobs;
+	int got = queue ? gs_port_receive(&channel->port, messages, count) :
+			  receive_shared(channel, messages, count);
+
 	if (got != -EBUSY)
 		return got;
-	if (releasing || channel->dropped_count || !count)
+	if (releasing || (!queue && !count))
 		return -EAGAIN;
+	if (queue)
+		return gs_fail_ended();
 	return gs_fail(EBUSY,
 		       "this latest channel has no slot to spare for a second message; release "
 		       "the one in hand first, or give the channel more slots");
@@ -50,14 +72,9 @@ int gs_channel_try(struct gpushare_channel *channel, enum gpushare_role role,
 		   struct gpushare_message *messages, size_t count, bool thorough)
 {
 	uint64_t kind = role == GPUSHARE_PRODUCER ? GS_TOKEN_LOAN : GS_TOKEN_MESSAGE;
-	int got;
-
-	if (role == GPUSHARE_PRODUCER)
-		got = gs_port_loan(&channel->port, messages, count, thorough);
-	else if (channel->object.ring.mode == GPUSHARE_QUEUE)
-		got = gs_port_receive(&channel->port, messages, count);
-	else
-		got = receive_shared(channel, messages, count);
+	int got = role == GPUSHARE_PRODUCER ?
+			  gs_port_loan(&channel->port, messages, count, thorough) :
+			  receive(channel, messages, count);
 
 	/* The ring's own ordering covers the claims: only a slot's owner writes its token. */
 	for (int i = 0; count && i < got; i++) {
@@ -124,6 +141,23 @@ static int spin(struct gpushare_channel *channel, enum gpushare_role role,
 	}
 }
 
+/* Producers that each keep a slot can wait for each other for ever, but one may just be slow. */
+static bool keeps_deadlock(struct gpushare_channel *channel)
+{
+	const struct gs_ring *ring = &channel->object.ring;
+	int64_t now = gs_now();
+
+	for (uint32_t slot = 0; slot < ring->slot_count; slot++) {
+		if (!atomic_load(&ring->keepers[slot])) {
+			channel->all_kept_since = 0;
+			return false;
+		}
+	}
+	if (!channel->all_kept_since)
+		channel->all_kept_since = now;
+	return channel->kept == ring->slot_count || now - channel->all_kept_since > KEEP_PATIENCE;
+}
+
 /* Does all that could turn up a slot, and tries. */
 static int try_hard(struct gpushare_channel *channel, enum gpushare_role role,
 		    struct gpushare_message *messages, size_t count)
@@ -134,10 +168,11 @@ static int try_hard(struct gpushare_channel *channel, enum gpushare_role role,
 	gs_channel_collect(channel);
 	gs_ring_patrol_if_due(ring);
 	got = gs_channel_try(channel, role, messages, count, true);
-	if (got == -EAGAIN && role == GPUSHARE_PRODUCER && channel->kept == ring->slot_count)
-		return gs_fail(EDEADLK,
-			       "views of earlier loans still keep every slot of the channel; "
-			       "let them go, or give the channel more slots");
+	if (got == -EAGAIN && role == GPUSHARE_PRODUCER && channel->kept && keeps_deadlock(channel))
+		return gs_fail(
+			EDEADLK,
+			"views of earlier loans still keep every slot of the channel; "
+			"let each go once its loan is published, or use more slots than producers");
 	return got;
 }
 
