@@ -1,0 +1,206 @@
+// SPDX-License-Identifier: MIT
+/*
+ * fixture write POOL    fills a new pool, and is killed in the midst of using it
+ * fixture verify POOL   checks that all of it is there, and that the pool still works
+ *
+ * The archives beside this file are such pools, one for each released format. Never rewrite one.
+ */
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <gpushare.h>
+
+#define CHECK(condition) check(condition, #condition, __LINE__)
+#define SMALL_OBJECTS 300
+#define LARGE_SIZE ((3 << 20) + 5)
+
+static const uint64_t shape[] = { 3, 50, 70 };
+static struct gpushare_pool *pool;
+
+static void check(int holds, const char *condition, int line)
+{
+	if (holds)
+		return;
+	fprintf(stderr, "fixture.c:%d: %s does not hold (last error: %s)\n", line, condition,
+		gpushare_last_error());
+	exit(1);
+}
+
+static unsigned char pattern(uint64_t size, uint64_t at)
+{
+	return (size + at) % 251;
+}
+
+static const char *small_name(int i)
+{
+	static char name[32];
+
+	snprintf(name, sizeof(name), "small/%d/\xc3\xa9", i);
+	return name;
+}
+
+static struct gpushare_object *store(const char *name, uint64_t size,
+				     const struct gpushare_object_options *options)
+{
+	struct gpushare_object *object;
+	unsigned char *bytes;
+
+	CHECK(!gpushare_object_create(pool, name, size, options, &object));
+	bytes = gpushare_object_data(object);
+	size = gpushare_object_size(object);
+	for (uint64_t at = 0; at < size; at++)
+		bytes[at] = pattern(size, at);
+	CHECK(!gpushare_object_publish(object));
+	return object;
+}
+
+static struct gpushare_object_info expect(const char *name, uint64_t size)
+{
+	struct gpushare_object_info info;
+	struct gpushare_object *object;
+	const unsigned char *bytes;
+
+	CHECK(!gpushare_object_open(pool, name, GPUSHARE_READ_ONLY, 0, &object));
+	CHECK(!gpushare_object_get_info(object, &info) && info.size == size);
+	bytes = gpushare_object_data(object);
+	for (uint64_t at = 0; at < size; at++)
+		CHECK(bytes[at] == pattern(size, at));
+	gpushare_object_close(object);
+	CHECK(!gpushare_pool_remove(pool, name));
+	return info;
+}
+
+static struct gpushare_channel *channel_of(enum gpushare_mode mode)
+{
+	struct gpushare_channel_options options = { .mode = mode };
+	struct gpushare_channel *channel;
+
+	CHECK(!gpushare_channel_create(pool, gpushare_mode_name(mode), 5, 100, &options, &channel));
+	return channel;
+}
+
+static void send_number(struct gpushare_channel *channel, uint64_t number)
+{
+	char meta[GPUSHARE_META_SIZE] = "meta";
+
+	CHECK(!gpushare_channel_send(channel, &number, sizeof(number), meta, 0));
+}
+
+static struct gpushare_message receive_number(struct gpushare_channel *channel, uint64_t number,
+					      uint32_t deliveries)
+{
+	struct gpushare_message message;
+
+	CHECK(gpushare_channel_receive(channel, &message, 1, 0) == 1);
+	CHECK(message.length == sizeof(number) && !memcmp(message.data, &number, sizeof(number)));
+	CHECK(message.sequence == number && message.deliveries == deliveries);
+	CHECK(message.timestamp && !strcmp((char *)message.meta, "meta"));
+	return message;
+}
+
+static void consume_number(struct gpushare_channel *channel, uint64_t number, uint32_t deliveries)
+{
+	struct gpushare_message message = receive_number(channel, number, deliveries);
+
+	CHECK(!gpushare_channel_release(channel, &message, 1));
+}
+
+static void write_pool(void)
+{
+	struct gpushare_object_options array = { .dtype = GPUSHARE_BFLOAT16,
+						 .ndim = 3,
+						 .shape = shape };
+	struct gpushare_channel *queue = channel_of(GPUSHARE_QUEUE), *other;
+	struct gpushare_object *unfinished;
+	struct gpushare_message loan;
+
+	for (int i = 0; i < SMALL_OBJECTS; i++)
+		gpushare_object_close(store(small_name(i), i * 17, NULL));
+	store("large", LARGE_SIZE, NULL);
+	store("array", 0, &array);
+	store("temporary", 10, &(struct gpushare_object_options){ .flags = GPUSHARE_TEMPORARY });
+	CHECK(!gpushare_object_create(pool, "unfinished", 2 << 20, NULL, &unfinished));
+
+	for (int i = 0; i < 40; i++) {
+		send_number(queue, i);
+		consume_number(queue, i, 1);
+	}
+	for (int i = 40; i < 43; i++)
+		send_number(queue, i);
+	receive_number(queue, 40, 1);
+	CHECK(gpushare_channel_loan(queue, &loan, 1, 0) == 1);
+
+	other = channel_of(GPUSHARE_LATEST);
+	for (int i = 0; i < 30; i++)
+		send_number(other, i);
+	receive_number(other, 29, 1);
+	CHECK(!gpushare_channel_end(other));
+
+	other = channel_of(GPUSHARE_BROADCAST);
+	CHECK(!gpushare_channel_join(other, GPUSHARE_CONSUMER));
+	for (int i = 0; i < 5; i++)
+		send_number(other, i);
+	raise(SIGKILL);
+}
+
+static void verify_channels(void)
+{
+	struct gpushare_channel *channel = channel_of(GPUSHARE_QUEUE);
+	struct gpushare_message loans[5];
+
+	consume_number(channel, 40, 2);
+	consume_number(channel, 41, 1);
+	consume_number(channel, 42, 1);
+	CHECK(gpushare_channel_loan(channel, loans, 5, 0) == 5);
+	gpushare_channel_close(channel);
+
+	channel = channel_of(GPUSHARE_LATEST);
+	consume_number(channel, 29, 1);
+	CHECK(gpushare_channel_receive(channel, loans, 1, 0) == -EPIPE);
+	gpushare_channel_close(channel);
+
+	channel = channel_of(GPUSHARE_BROADCAST);
+	send_number(channel, 5);
+	consume_number(channel, 5, 1);
+	gpushare_channel_close(channel);
+	for (int mode = GPUSHARE_QUEUE; mode <= GPUSHARE_LATEST; mode++)
+		CHECK(!gpushare_pool_remove(pool, gpushare_mode_name(mode)));
+}
+
+static void verify_pool(void)
+{
+	struct gpushare_object_info array;
+	struct gpushare_object *object;
+	struct gpushare_pool_info info;
+
+	CHECK(!gpushare_pool_check(pool, NULL, NULL));
+	gpushare_object_close(store("new", 1000, NULL));
+	for (int i = 0; i < SMALL_OBJECTS; i++)
+		expect(small_name(i), i * 17);
+	expect("large", LARGE_SIZE);
+	expect("new", 1000);
+	array = expect("array", 2 * shape[0] * shape[1] * shape[2]);
+	CHECK(array.dtype == GPUSHARE_BFLOAT16 && array.ndim == 3);
+	CHECK(!memcmp(array.shape, shape, sizeof(shape)));
+	CHECK(gpushare_object_open(pool, "temporary", 0, 0, &object) == -ENOENT);
+	CHECK(gpushare_object_open(pool, "unfinished", 0, 0, &object) == -ENOENT);
+	verify_channels();
+	CHECK(!gpushare_pool_check(pool, NULL, NULL));
+	CHECK(!gpushare_pool_get_info(pool, &info) && !info.used && !info.objects);
+}
+
+int main(int argc, char **argv)
+{
+	struct gpushare_pool_options options = { .size = 64 << 20 };
+
+	CHECK(argc == 3);
+	CHECK(!gpushare_pool_open(argv[2], &options, &pool));
+	if (!strcmp(argv[1], "write"))
+		write_pool();
+	verify_pool();
+	gpushare_pool_close(pool);
+	return 0;
+}
