@@ -6,6 +6,7 @@
 
 #include "channel.h"
 #include "helper.h"
+#include "thread.h"
 
 static int publish(struct gpushare_channel *channel, uint32_t slot, uint64_t *sequence)
 {
@@ -352,8 +353,8 @@ int gpushare_channel_send(struct gpushare_channel *channel, const void *data, ui
 	err = 0;
 	if (length && channel->object.view->extent.on_gpu)
 		err = gs_cuda()->copy_now(message.data, data, length);
-	else if (length)
-		memcpy(message.data, data, length);
+	else
+		gs_copy(message.data, data, length);
 	if (!err)
 		err = give(channel, &message, 1, GS_PUBLISH, GPUSHARE_NO_STREAM);
 	if (err)

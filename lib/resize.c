@@ -80,14 +80,6 @@ static int resize_in_place(struct gpushare_object *object, uint64_t size)
 	return 0;
 }
 
-static int copy_piece(uint64_t at, uint64_t size, void *context)
-{
-	struct gpushare_object **pair = context;
-
-	memcpy(pair[0]->data + at, pair[1]->data + at, size);
-	return 0;
-}
-
 static void give_place(struct gpushare_pool *pool, struct gs_record *to,
 		       const struct gs_record *from)
 {
@@ -104,12 +96,12 @@ static int relocate(struct gpushare_object *object, uint64_t size)
 				   .flags = GPUSHARE_UNPUBLISHED,
 				   .size = size };
 	struct gpushare_pool *pool = object->pool;
-	struct gpushare_object other = { .pool = pool }, *pair[] = { &other, object };
+	struct gpushare_object other = { .pool = pool };
 	int err = gs_object_create(&other, &model, false, 0);
 
 	if (err)
 		return err;
-	gs_parallel(gs_min(size, object->size), copy_piece, pair);
+	gs_copy(other.data, object->data, gs_min(size, object->size));
 	err = lock_resizable(object);
 	if (!err) {
 		struct gs_record *mine = gs_record(pool, object->ref.index), before = *mine;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <sched.h>
 #include <signal.h>
+#include <string.h>
 
 #include "error.h"
 #include "layout.h"
@@ -65,4 +66,25 @@ int gs_parallel(uint64_t size, int (*work)(uint64_t offset, uint64_t size, void 
 	while (started)
 		pthread_join(threads[--started], NULL);
 	return job.err;
+}
+
+struct copy {
+	char *to;
+	const char *from;
+};
+
+static int copy_piece(uint64_t at, uint64_t size, void *context)
+{
+	struct copy *copy = context;
+
+	memcpy(copy->to + at, copy->from + at, size);
+	return 0;
+}
+
+void gs_copy(void *to, const void *from, uint64_t size)
+{
+	if (size >= 2 * PIECE)
+		gs_parallel(size, copy_piece, &(struct copy){ to, from });
+	else if (size)
+		memcpy(to, from, size);
 }
