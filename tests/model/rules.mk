@@ -1,0 +1,7 @@
+# SPDX-License-Identifier: MIT
+
+.PHONY: test-model
+test: test-model
+test-model:
+	scripts/need-packages spin
+	tests/model/run $(B)/model
