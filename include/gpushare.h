@@ -288,6 +288,9 @@ uint64_t gpushare_object_size(const struct gpushare_object *object);
 int gpushare_object_get_info(const struct gpushare_object *object,
 			     struct gpushare_object_info *info);
 
+/* memmove(), on several threads if it is large: one core cannot fill the memory bus. */
+void gpushare_copy(void *to, const void *from, uint64_t size);
+
 /*
  * Copy between a file and an object at the speed of memory, on several threads. The file is read
  * or written from its position, which advances. _read returns the count in @done, which is short

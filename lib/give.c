@@ -6,7 +6,6 @@
 
 #include "channel.h"
 #include "helper.h"
-#include "thread.h"
 
 static int publish(struct gpushare_channel *channel, uint32_t slot, uint64_t *sequence)
 {
@@ -354,7 +353,7 @@ int gpushare_channel_send(struct gpushare_channel *channel, const void *data, ui
 	if (length && channel->object.view->extent.on_gpu)
 		err = gs_cuda()->copy_now(message.data, data, length);
 	else
-		gs_copy(message.data, data, length);
+		gpushare_copy(message.data, data, length);
 	if (!err)
 		err = give(channel, &message, 1, GS_PUBLISH, GPUSHARE_NO_STREAM);
 	if (err)

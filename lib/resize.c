@@ -6,7 +6,6 @@
 #include "object.h"
 #include "recovery.h"
 #include "space.h"
-#include "thread.h"
 
 /* Takes the pool lock if the object may be resized. */
 static int lock_resizable(struct gpushare_object *object)
@@ -101,7 +100,7 @@ static int relocate(struct gpushare_object *object, uint64_t size)
 
 	if (err)
 		return err;
-	gs_copy(other.data, object->data, gs_min(size, object->size));
+	gpushare_copy(other.data, object->data, gs_min(size, object->size));
 	err = lock_resizable(object);
 	if (!err) {
 		struct gs_record *mine = gs_record(pool, object->ref.index), before = *mine;

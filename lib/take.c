@@ -145,10 +145,11 @@ static int spin(struct gpushare_channel *channel, enum gpushare_role role,
 static bool keeps_deadlock(struct gpushare_channel *channel)
 {
 	const struct gs_ring *ring = &channel->object.ring;
+	bool unkeeping = channel->dropped_count || channel->jobs;
 	int64_t now = gs_now();
 
 	for (uint32_t slot = 0; slot < ring->slot_count; slot++) {
-		if (!atomic_load(&ring->keepers[slot])) {
+		if (unkeeping || !atomic_load(&ring->keepers[slot])) {
 			channel->all_kept_since = 0;
 			return false;
 		}

@@ -81,10 +81,12 @@ static int copy_piece(uint64_t at, uint64_t size, void *context)
 	return 0;
 }
 
-void gs_copy(void *to, const void *from, uint64_t size)
+void gpushare_copy(void *to, const void *from, uint64_t size)
 {
-	if (size >= 2 * PIECE)
+	uintptr_t a = (uintptr_t)to, b = (uintptr_t)from;
+
+	if (size >= 2 * PIECE && gs_max(a, b) - gs_min(a, b) >= size)
 		gs_parallel(size, copy_piece, &(struct copy){ to, from });
 	else if (size)
-		memcpy(to, from, size);
+		memmove(to, from, size);
 }

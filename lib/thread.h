@@ -15,7 +15,4 @@ int gs_thread_start(pthread_t *thread, void *(*run)(void *), void *context);
 int gs_parallel(uint64_t size, int (*work)(uint64_t offset, uint64_t size, void *context),
 		void *context);
 
-/* memcpy(), on several threads if it is large. */
-void gs_copy(void *to, const void *from, uint64_t size);
-
 #endif
