@@ -37,6 +37,7 @@ $(addprefix $(B)/,$(PACKAGE_FILES)): $(B)/%: | %
 
 python-extensions: $(EXTENSIONS)
 python-package: $(EXTENSIONS) $(addprefix $(B)/,$(PACKAGE_FILES)) $(B)/gpushare
+	@find $(B)/python -xtype l -delete # links to sources that are gone
 
 $(VENV)/bin/uv:
 	$(PYTHON) -m venv $(VENV)

@@ -136,12 +136,18 @@ int to_count(PyObject *value, void *uint32)
 
 int to_device(PyObject *value, void *int32)
 {
+	PyObject *number = value == Py_None || PyIndex_Check(value) ?
+				   Py_NewRef(value) :
+				   call_python("_convert", "device_number", "(O)", value);
 	int64_t device = HOST;
+	int result;
 
-	if (value != Py_None && to_range(value, "a CUDA device", 0, INT32_MAX, &device))
+	if (!number)
 		return -1;
+	result = number == Py_None ? 0 : to_range(number, "a CUDA device", 0, INT32_MAX, &device);
+	Py_DECREF(number);
 	*(int32_t *)int32 = device;
-	return 0;
+	return result;
 }
 
 int to_timeout(PyObject *value, void *int64)
@@ -187,8 +193,9 @@ int to_dtype(PyObject *value, void *dtype)
 	*(enum gpushare_dtype *)dtype = GPUSHARE_BYTES;
 	if (value == Py_None)
 		return 0;
-	name = PyUnicode_Check(value) ? Py_NewRef(value) :
-					call_python("_convert", "dtype_name", "(O)", value);
+	if (PyUnicode_Check(value) && !to_text(value, &text) && !gpushare_dtype_parse(text, dtype))
+		return 0;
+	name = PyErr_Occurred() ? NULL : call_python("_convert", "dtype_name", "(O)", value);
 	if (!name)
 		return -1;
 	result = to_text(name, &text) ?: check(gpushare_dtype_parse(text, dtype));

@@ -290,6 +290,7 @@ static PyMethodDef methods[] = {
 	METHOD("__enter__", return_self, METH_NOARGS, "($self, /)", "Return self."),
 	METHOD("__exit__", array_exit, METH_VARARGS, "($self, /, *exception)",
 	       "Publish the array unless the block raised, and close it."),
+	METHOD("__copy__", copy_handle, METH_NOARGS, "($self, /)", "Return another handle on it."),
 	METHOD("__reduce__", array_reduce, METH_NOARGS, "($self, /)", "Pickle by reference."),
 	{ 0 },
 };

@@ -66,6 +66,9 @@ static int set_layout(struct request *request, PyObject *shape, PyObject *dtype)
 			return fail(PyExc_TypeError, "a shape needs a dtype, such as 'float32'");
 		return to_size(shape, &request->size);
 	}
+	if (PyUnicode_Check(shape))
+		return fail(PyExc_TypeError,
+			    "%R is a size in bytes: leave the dtype out, or give a shape", shape);
 	if (to_shape(shape, &request->shape))
 		return -1;
 	for (int i = 0; i < request->shape.ndim; i++)

@@ -189,19 +189,25 @@ static PyObject *blocking(struct channel *self, int (*call)(struct gpushare_chan
 /* A pending call, so that no other thread runs in the middle of a publish or a release. */
 static int add_exit_hook(void *Py_UNUSED(unused))
 {
-	PyObject *none = call_python("_processes", "flush_at_exit", "()");
+	PyObject *none = call_python("_exit", "flush_at_exit", "()");
 
 	Py_XDECREF(none);
 	return none ? 0 : -1;
 }
 
-void channel_flush_at_exit(struct channel *channel, struct stream stream)
+void flush_at_exit(void)
 {
 	static unsigned int added_in;
 
-	if (added_in != fork_generation && (stream.given || channel_reaches_gpu(channel)) &&
+	if (added_in != fork_generation && Py_IsInitialized() &&
 	    !Py_AddPendingCall(add_exit_hook, NULL))
 		added_in = fork_generation;
+}
+
+void channel_flush_at_exit(struct channel *channel, struct stream stream)
+{
+	if (stream.given || channel_reaches_gpu(channel))
+		flush_at_exit();
 }
 
 static void end_messages_at_exit(struct channel *channel)
@@ -335,16 +341,6 @@ static PyObject *channel_reduce(struct channel *self, NO_ARGUMENTS)
 	return channel_check(self) ?
 		       NULL :
 		       reduce_object("_load_channel", self->connection, self->object, false);
-}
-
-static PyObject *channel_iter(PyObject *self)
-{
-	return call_python("_iterate", "messages", "(O)", self);
-}
-
-static PyObject *channel_aiter(PyObject *self)
-{
-	return call_python("_asyncio", "messages", "(O)", self);
 }
 
 static PyObject *channel_send_async(PyObject *self, ARGUMENTS)
@@ -488,6 +484,7 @@ static PyMethodDef methods[] = {
 	METHOD("__enter__", return_self, METH_NOARGS, "($self, /)", "Return self."),
 	METHOD("__exit__", channel_close, METH_VARARGS, "($self, /, *exception)",
 	       "Close the channel."),
+	METHOD("__copy__", copy_handle, METH_NOARGS, "($self, /)", "Return another handle on it."),
 	METHOD("__reduce__", channel_reduce, METH_NOARGS, "($self, /)", "Pickle by reference."),
 	{ 0 },
 };
@@ -496,11 +493,11 @@ static PyType_Slot slots[] = {
 	{ Py_tp_doc,
 	  "A ring of slots that pass from process to process with no copy.\n\n"
 	  "Timeouts are seconds: None waits for ever and 0 tries once. Iterating, with\n"
-	  "`for` or `async for`, releases each message in turn, until the channel ends." },
+	  "`for` or `async for`, treats each turn as a `with` block, until the channel ends." },
 	{ Py_tp_dealloc, channel_dealloc },
 	{ Py_tp_repr, channel_repr },
-	{ Py_tp_iter, channel_iter },
-	{ Py_am_aiter, channel_aiter },
+	{ Py_tp_iter, channel_iterate },
+	{ Py_am_aiter, channel_iterate },
 	{ Py_tp_getset, properties },
 	{ Py_tp_methods, methods },
 	{ 0 },

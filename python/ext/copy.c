@@ -4,6 +4,19 @@
 
 #include <dlpack/dlpack.h>
 
+/* Whether @memory is a NumPy array of pointers to Python objects. */
+static bool holds_objects(PyObject *memory)
+{
+	PyObject *dtype = PyObject_GetAttrString(memory, "dtype");
+	PyObject *answer = dtype ? PyObject_GetAttrString(dtype, "hasobject") : NULL;
+	bool holds = answer == Py_True;
+
+	PyErr_Clear();
+	Py_XDECREF(answer);
+	Py_XDECREF(dtype);
+	return holds;
+}
+
 static int from_buffer(struct foreign *foreign, PyObject *memory, bool writable)
 {
 	Py_buffer *buffer = &foreign->buffer;
@@ -53,9 +66,17 @@ int foreign_get(struct foreign *foreign, PyObject *memory, bool writable, struct
 	if (stream.handle == GPUSHARE_NO_STREAM)
 		return fail(PyExc_ValueError, "a copy needs a stream, or None to wait for it");
 	if (PyObject_CheckBuffer(memory)) {
-		if (!from_buffer(foreign, memory, writable))
-			return 0;
+		result = from_buffer(foreign, memory, writable);
 		PyErr_Clear();
+		if ((result || foreign->buffer.itemsize >= SIZEOF_VOID_P) &&
+		    holds_objects(memory)) {
+			foreign_put(foreign);
+			return fail(
+				PyExc_TypeError,
+				"an array of Python objects holds only pointers: use a numeric dtype");
+		}
+		if (!result)
+			return 0;
 	}
 	exported = call_python("_convert", "export", "(ONN)", memory, PyBool_FromLong(writable),
 			       PyLong_FromVoidPtr(stream.handle));

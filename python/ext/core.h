@@ -50,9 +50,9 @@
 	})
 
 extern PyType_Spec pool_spec, view_spec, array_spec, message_spec, channel_spec, fence_spec,
-	booking_spec;
+	booking_spec, iterator_spec;
 extern PyTypeObject *pool_type, *view_type, *array_type, *message_type, *channel_type, *fence_type,
-	*booking_type;
+	*booking_type, *iterator_type;
 
 /* Grows in each forked child, which inherits no loans, messages or bookings. */
 extern unsigned int fork_generation;
@@ -61,6 +61,8 @@ void *instance_new(PyTypeObject *type);
 void instance_free(void *self);
 PyObject *module_attribute(const char *module, const char *name);
 PyObject *return_self(PyObject *self, PyObject *unused);
+/* __copy__: another handle on the same thing, as a pickle gives. */
+PyObject *copy_handle(PyObject *self, PyObject *unused);
 /* Calls a function of the package's Python half, as PyObject_CallFunction() does. */
 PyObject *call_python(const char *module, const char *function, const char *format, ...);
 
@@ -339,9 +341,12 @@ void channel_use(struct channel *channel);
 void channel_unuse(struct channel *channel);
 PyObject *channel_load(PyObject *module, ARGUMENTS);
 void channels_flush(void);
-/* Sees to it that publishes and releases which wait for the GPU are done before the process exits. */
+/* Sees to it that publishes and releases which wait, for the GPU or a view, are done by the exit. */
+void flush_at_exit(void);
+/* The same, if they may wait for the GPU. */
 void channel_flush_at_exit(struct channel *channel, struct stream stream);
 
+PyObject *channel_iterate(struct channel *channel);
 PyObject *channel_send(struct channel *self, ARGUMENTS);
 PyObject *channel_loan(struct channel *self, ARGUMENTS);
 PyObject *channel_receive(struct channel *self, ARGUMENTS);
@@ -358,6 +363,8 @@ PyObject *message_wrap(struct channel *channel, struct gpushare_message *header,
 PyObject *message_describe(const struct gpushare_message *header);
 /* Closes the message. Its slot moves on as @ending says, once no view is left. */
 int message_end(struct message *message, enum ending ending, struct stream stream);
+/* Ends the message as the end of its block does. @exception_type is None if nothing was raised. */
+int message_leave(struct message *message, PyObject *exception_type);
 /* Finishes a release that waits for a view, or the message would be delivered again. */
 void message_end_at_exit(struct message *message);
 bool message_is_inherited(const struct message *message);

@@ -104,6 +104,8 @@ int message_end(struct message *message, enum ending ending, struct stream strea
 	message->ending = ending;
 	message->stream = stream;
 	channel_flush_at_exit(message->channel, stream);
+	if (ending == RELEASE && message->owner.users)
+		flush_at_exit();
 	return owner_close(&message->owner);
 }
 
@@ -204,12 +206,11 @@ static int set_length(struct message *self, PyObject *value, GETTER)
 
 static int set_timestamp(struct message *self, PyObject *value, GETTER)
 {
-	uint64_t timestamp;
+	PyObject *number = value ? PyNumber_Index(value) : NULL;
+	uint64_t timestamp = number ? PyLong_AsUnsignedLongLong(number) : 0;
 
-	if (check_settable(self, value))
-		return -1;
-	timestamp = PyLong_AsUnsignedLongLong(value);
-	if (PyErr_Occurred())
+	Py_XDECREF(number);
+	if (PyErr_Occurred() || check_settable(self, value))
 		return -1;
 	self->header.timestamp = timestamp;
 	return 0;
@@ -268,15 +269,21 @@ static bool is_interruption(PyObject *kind)
 	       !PyErr_GivenExceptionMatches(kind, PyExc_SystemExit);
 }
 
-static PyObject *message_exit(struct message *self, PyObject *const *args, Py_ssize_t nargs)
+int message_leave(struct message *message, PyObject *exception_type)
 {
-	PyObject *kind = nargs ? args[0] : Py_None;
 	struct stream none = { 0 };
 
-	if (self->is_loan && kind == Py_None && !self->owner.closed && !message_is_inherited(self))
-		return none_unless_failed(publish_one(self, none));
-	return none_unless_failed(message_end(
-		self, !self->is_loan && is_interruption(kind) ? REQUEUE : RELEASE, none));
+	if (!message->is_loan)
+		return message_end(message, is_interruption(exception_type) ? REQUEUE : RELEASE,
+				   none);
+	if (exception_type == Py_None && !message->owner.closed && !message_is_inherited(message))
+		return publish_one(message, none);
+	return message_end(message, RELEASE, none);
+}
+
+static PyObject *message_exit(struct message *self, PyObject *const *args, Py_ssize_t nargs)
+{
+	return none_unless_failed(message_leave(self, nargs ? args[0] : Py_None));
 }
 
 static PyObject *message_get_item(PyObject *self, PyObject *index)

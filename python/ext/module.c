@@ -5,7 +5,7 @@
 #include <pthread.h>
 
 PyTypeObject *pool_type, *view_type, *array_type, *message_type, *channel_type, *fence_type,
-	*booking_type;
+	*booking_type, *iterator_type;
 unsigned int fork_generation = 1;
 
 void *instance_new(PyTypeObject *type)
@@ -24,6 +24,11 @@ void instance_free(void *self)
 PyObject *return_self(PyObject *self, NO_ARGUMENTS)
 {
 	return Py_NewRef(self);
+}
+
+PyObject *copy_handle(PyObject *self, NO_ARGUMENTS)
+{
+	return call_python("_processes", "copy_handle", "(O)", self);
 }
 
 PyObject *module_attribute(const char *module, const char *name)
@@ -159,7 +164,7 @@ static PyMethodDef functions[] = {
 	METHOD("_load_channel", channel_load, KEYWORDS, "($module, pool, ref, readonly, /)",
 	       "Unpickle a Channel."),
 	METHOD("_flush", flush, METH_NOARGS, "($module, /)",
-	       "Finish all publishes that wait for the GPU."),
+	       "Finish all publishes and releases that wait for the GPU or for a view."),
 	{ 0 },
 };
 
@@ -191,6 +196,7 @@ static int populate(PyObject *module)
 		{ &channel_type, &channel_spec, NULL },
 		{ &fence_type, &fence_spec, NULL },
 		{ &booking_type, &booking_spec, NULL },
+		{ &iterator_type, &iterator_spec, NULL },
 	};
 
 	for (size_t i = 0; i < COUNT(types); i++) {

@@ -235,6 +235,7 @@ static PyMethodDef methods[] = {
 	       "Close the pool. Arrays and channels that came from it stay usable."),
 	METHOD("__enter__", return_self, METH_NOARGS, "($self, /)", "Return self."),
 	METHOD("__exit__", pool_close, METH_VARARGS, "($self, /, *exception)", "Close the pool."),
+	METHOD("__copy__", copy_handle, METH_NOARGS, "($self, /)", "Return another handle on it."),
 	METHOD("__reduce__", pool_reduce, METH_NOARGS, "($self, /)", "Pickle by reference."),
 	{ 0 },
 };

@@ -49,9 +49,52 @@ static int try_receive(void *context, int64_t timeout)
 	return gpushare_channel_receive(t->channel->handle, t->headers, t->count, timeout);
 }
 
+static bool holds_every_slot(struct channel *channel)
+{
+	uint32_t held = 0;
+
+	if (channel->users <= channel->layout.slots)
+		return false;
+	for (struct link *link = channel->messages.next; link != &channel->messages;
+	     link = link->next) {
+		struct message *message = LINKED(link, struct message);
+
+		held += !message->is_loan && !message_is_inherited(message);
+	}
+	return held == channel->layout.slots;
+}
+
+/* Receives with no timeout while the caller holds every slot, as when it keeps a view of each. */
+static int receive_unless_stuck(struct transfer *transfer)
+{
+	/* Time for the producer to end the channel, or for a framework's own threads to let go. */
+	const int64_t patience = 1000000000;
+	int count = run(try_receive, transfer, patience, true);
+	PyObject *alone;
+	bool is_stuck;
+
+	if (count >= 0 || !PyErr_ExceptionMatches(PyExc_TimeoutError))
+		return count;
+	PyErr_Clear();
+	PyGC_Collect();
+	alone = call_python("_processes", "has_one_thread", "()");
+	if (!alone)
+		return -1;
+	is_stuck = alone == Py_True && holds_every_slot(transfer->channel);
+	Py_DECREF(alone);
+	if (is_stuck)
+		return fail(
+			PyExc_BufferError,
+			"earlier messages, or views of them, still hold every slot of the channel; "
+			"copy what you keep, or use more slots");
+	return run(try_receive, transfer, GPUSHARE_FOREVER, true);
+}
+
 static int take(struct transfer *transfer, int64_t timeout, bool is_loan)
 {
-	int count = run(is_loan ? try_loan : try_receive, transfer, timeout, true);
+	int count = !is_loan && timeout == GPUSHARE_FOREVER && holds_every_slot(transfer->channel) ?
+			    receive_unless_stuck(transfer) :
+			    run(is_loan ? try_loan : try_receive, transfer, timeout, true);
 
 	if (count < 0 && !is_loan)
 		end_of_input();

@@ -5,6 +5,7 @@ A Pool holds named Arrays, which NumPy, PyTorch, CuPy, JAX and TensorFlow use in
 Channels, whose Messages pass from process to process with no copy.
 """
 
+from gpushare import _exit  # noqa: F401 (cannot be imported when it is needed)
 from gpushare._core import (
     NO_STREAM,
     Array,

@@ -4,10 +4,10 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from typing import Literal, TypeVar
 
-from gpushare._core import Channel, Message
+from gpushare._core import Channel, Message, _Iterator
 
 _Result = TypeVar("_Result")
 
@@ -38,6 +38,8 @@ async def _retry(
 ) -> _Result:
     if timeout is not None and not timeout >= 0:
         raise ValueError(f"a timeout is 0 or more seconds, or None, not {timeout!r}")
+    # Or a channel that is always ready would keep other tasks, and cancellation, out for ever.
+    await asyncio.sleep(0)
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(timeout):
             while True:
@@ -59,11 +61,8 @@ async def receive(channel: Channel, timeout: float | None) -> Message:
     return await _retry(channel, "consumer", lambda: channel.receive(0), timeout)
 
 
-async def messages(channel: Channel) -> AsyncIterator[Message]:
-    while True:
-        try:
-            message = await receive(channel, None)
-        except EOFError:
-            return
-        with message:
-            yield message
+async def next_message(iterator: _Iterator, channel: Channel) -> Message:
+    try:
+        return iterator._begin_turn(await receive(channel, None))
+    except EOFError:
+        raise StopAsyncIteration from None

@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: MIT
 """The extension's knowledge of other libraries' objects."""
 
+import contextlib
 import os
+import re
 from typing import Any
 
 from gpushare._core import View
@@ -16,12 +18,25 @@ def absolute_path(path: bytes) -> str:
 
 
 def dtype_name(dtype: Any) -> str:
-    if isinstance(dtype, type):
+    """Return the library's name for a framework's dtype, or for a spelling such as "f4"."""
+    if isinstance(dtype, type) and dtype.__module__ == "builtins":
         return _BUILTIN_DTYPES.get(dtype, dtype.__name__)
     if hasattr(dtype, "as_numpy_dtype"):  # TensorFlow
         return str(dtype.name)
+    if isinstance(dtype, str | type):
+        with contextlib.suppress(ImportError, SyntaxError, TypeError, ValueError):
+            import numpy
+
+            dtype = numpy.dtype(dtype)
     # NumPy's .name would hide a foreign byte order, which str() shows and the library refuses.
     return str(dtype).removeprefix("torch.")
+
+
+def device_number(device: Any) -> int | None:
+    """Return the CUDA device that PyTorch's, JAX's or CuPy's name for it means; None for "cpu"."""
+    if match := re.fullmatch(r"cpu(?::0)?|(?:cuda:|<CUDA Device )(\d+)>?", str(device)):
+        return int(match[1]) if match[1] else None
+    raise ValueError(f"a device is a number, 'cuda:N', 'cpu' or None, not {device!r}")
 
 
 def stream_handle(stream: Any) -> Any:

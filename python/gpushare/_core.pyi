@@ -8,7 +8,8 @@ from typing_extensions import disjoint_base
 
 _Size: TypeAlias = SupportsIndex | str  # 4096, "2G", "1.5 GiB"
 _Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
-_DType: TypeAlias = object  # "float32", or a dtype of NumPy, PyTorch, JAX or TensorFlow
+_DType: TypeAlias = object  # "float32", "f4", or a dtype of NumPy, PyTorch, JAX or TensorFlow
+_Device: TypeAlias = object  # 0, "cuda:0" or a framework's device; None or "cpu" for the host
 _Stream: TypeAlias = object  # a handle as an int, or a framework's stream object
 _Memory: TypeAlias = object  # anything that exports a buffer or DLPack
 _Mode: TypeAlias = Literal["queue", "broadcast", "latest"]
@@ -79,7 +80,7 @@ def open_raw(path: StrOrBytesPath | None = None, *, readonly: bool = False) -> A
 def book(
     size: _Size = 0,
     *,
-    device: int | None = None,
+    device: _Device = None,
     exclusive: bool = False,
     timeout: float | None = None,
     pool: Pool | None = None,
@@ -133,7 +134,7 @@ class Pool:
         shape: _Shape | _Size,
         dtype: _DType = None,
         *,
-        device: int | None = None,
+        device: _Device = None,
         temporary: bool = False,
         fill: Callable[[Array], object] | None = None,
         timeout: float | None = None,
@@ -144,7 +145,7 @@ class Pool:
         shape: _Shape | _Size,
         dtype: _DType = None,
         *,
-        device: int | None = None,
+        device: _Device = None,
         temporary: bool = False,
         replace: bool = False,
         offset: _Size | None = None,
@@ -154,7 +155,7 @@ class Pool:
         name: str | None,
         data: _Memory,
         *,
-        device: int | None = None,
+        device: _Device = None,
         temporary: bool = False,
         replace: bool = False,
     ) -> Array: ...
@@ -166,7 +167,7 @@ class Pool:
         slot_size: _Size | None = None,
         mode: _Mode | None = None,
         *,
-        device: int | None = None,
+        device: _Device = None,
         temporary: bool = False,
         exclusive: bool = False,
         timeout: float | None = 0,
@@ -178,6 +179,7 @@ class Pool:
     def collect(self) -> None: ...
     def fileno(self) -> int: ...
     def close(self) -> None: ...
+    def __copy__(self) -> Self: ...
     def __enter__(self) -> Self: ...
     def __exit__(self, *exception: object) -> None: ...
 
@@ -241,6 +243,7 @@ class Array(View):
     def phys_addr(self) -> int: ...
     def export_dmabuf(self, *, readonly: bool = False) -> int: ...
     def close(self) -> None: ...
+    def __copy__(self) -> Self: ...
     def __enter__(self) -> Self: ...
     def __exit__(self, *exception: object) -> None: ...
 
@@ -325,5 +328,14 @@ class Channel:
     def close(self) -> None: ...
     def __iter__(self) -> Iterator[Message]: ...
     def __aiter__(self) -> AsyncIterator[Message]: ...
+    def __copy__(self) -> Self: ...
     def __enter__(self) -> Self: ...
     def __exit__(self, *exception: object) -> None: ...
+
+@final
+class _Iterator:
+    def _begin_turn(self, message: Message, /) -> Message: ...
+    def __iter__(self) -> Self: ...
+    def __next__(self) -> Message: ...
+    def __aiter__(self) -> Self: ...
+    def __anext__(self) -> Coroutine[Any, Any, Message]: ...

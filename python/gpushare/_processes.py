@@ -1,13 +1,15 @@
 # SPDX-License-Identifier: MIT
-"""How a pool reaches another process, and what a process finishes before it exits."""
+"""How a pool reaches another process, and what the extension asks about this one."""
 
+import copy
 import errno
 import os
+import threading
 from collections.abc import Callable
-from multiprocessing import reduction, util
+from multiprocessing import reduction
 from typing import Any
 
-from gpushare._core import Pool, _find_pool, _flush
+from gpushare._core import Pool, _find_pool
 
 
 class Route:
@@ -52,6 +54,10 @@ def _load_by_fd(pool_id: int, sent: Any) -> Pool:
         os.close(fd)
 
 
-def flush_at_exit() -> None:
-    # Unlike atexit, this also runs in multiprocessing's children.
-    util.Finalize(None, _flush, exitpriority=0)
+def copy_handle(handle: object) -> object:
+    """A shallow copy would pass the Route on as it is, rather than the Pool that it stands for."""
+    return copy.deepcopy(handle)
+
+
+def has_one_thread() -> bool:
+    return threading.active_count() == 1

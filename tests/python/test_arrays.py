@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Pools and arrays: making, finding, filling and failing."""
 
+import ctypes
 import errno
 import os
 import threading
@@ -12,6 +13,7 @@ import torch
 from support import objects, run, run_python
 
 import gpushare
+from gpushare._convert import device_number
 
 
 def test_array_is_made_once_then_opened(pool):
@@ -43,10 +45,25 @@ def test_named_array_outlives_its_process_and_the_command_sees_it(pool):
         (torch.bfloat16, "bfloat16"),
         (float, "float64"),
         (int, "int64"),
+        ("<f4", "float32"),
+        ("double", "float64"),
+        ("torch.float16", "float16"),
+        (numpy.longlong, "int64"),
+        (ctypes.c_uint16, "uint16"),
     ],
 )
 def test_dtypes_as_frameworks_spell_them(pool, given, name):
     assert pool.array(None, 1, given).dtype == name
+
+
+def test_devices_as_frameworks_spell_them(pool):
+    for device in (None, "cpu", torch.zeros(1).device):
+        assert pool.array(None, 1, device=device).device is None
+    for device in ("cuda", "mps", -1, 0.5):
+        with pytest.raises(ValueError, match="device"):
+            pool.array(None, 1, device=device)
+    for device in ("cuda:12", torch.device("cuda", 12)):
+        assert device_number(device) == 12
 
 
 def test_sizes_and_shapes_as_people_give_them(pool):
@@ -71,7 +88,11 @@ def test_sizes_and_shapes_as_people_give_them(pool):
         (("a", (2, 3)), TypeError),
         (("a", 4, "float7"), ValueError),
         (("a", 4, numpy.dtype(">f4")), ValueError),
+        (("a", 4, ">f4"), ValueError),
+        (("a", 4, "f4,("), ValueError),
+        (("a", 4, "f4\0"), ValueError),
         (("a", 4, object), ValueError),
+        (("a", "1M", "float32"), TypeError),
         (("a\0b", 4), ValueError),
         (("a\nb", 4), ValueError),
         (("a" * 256, 4), ValueError),
@@ -170,6 +191,16 @@ def test_copies_check_size_and_access(pool):
     with pytest.raises(ValueError, match="contiguous"):
         array.upload(torch.zeros(8, dtype=torch.uint8)[::2])
     assert bytes(array) == b"abcd"
+
+
+@pytest.mark.parametrize("dtype", [object, [("field", object)]])
+def test_arrays_of_python_objects_are_refused(pool, dtype):
+    pointers = numpy.zeros(4, dtype)
+    array, channel = pool.array(None, 32), pool.channel(None, 1, 32)
+    for copy in (array.upload, array.download, channel.send):
+        for memory in (pointers, pointers[::-1]):
+            with pytest.raises(TypeError, match="Python objects"):
+                copy(memory)
 
 
 def test_files_and_resizing(pool, tmp_path):

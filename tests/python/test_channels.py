@@ -2,6 +2,7 @@
 """Channels: messages, waits, signals, threads and asyncio."""
 
 import asyncio
+import contextlib
 import os
 import select
 import signal
@@ -63,7 +64,7 @@ def test_header_fields(channel):
     with channel.loan() as slot:
         assert len(slot) == 64
         slot[:2] = b"hi"
-        slot.length, slot.timestamp, slot.meta = 2, 77, b"second"
+        slot.length, slot.timestamp, slot.meta = 2, numpy.int64(77), b"second"
         for field, value in (("length", 65), ("meta", bytes(33))):
             with pytest.raises(ValueError):
                 setattr(slot, field, value)
@@ -104,6 +105,19 @@ def test_interrupted_message_is_delivered_again_but_a_failing_one_is_not(channel
     assert message.deliveries == 3
     with pytest.raises(TimeoutError):
         take(channel)
+
+
+@pytest.mark.parametrize(("error", "depth"), [(KeyboardInterrupt, 1), (KeyError, 0), (None, 0)])
+def test_a_loop_ends_its_message_as_a_block_does(channel, error, depth):
+    channel.send(b"job")
+    with pytest.raises(error) if error else contextlib.nullcontext():
+        for message in channel:
+            assert bytes(message) == b"job"
+            if error:
+                raise error
+            break
+    assert message.closed
+    assert (channel.info()["depth"], channel.info()["held"]) == (depth, 0)
 
 
 def test_closing_hands_messages_to_other_consumers(pool, channel):
@@ -286,3 +300,27 @@ def test_asyncio_timeout_and_cancellation_lose_nothing(channel):
 
     asyncio.run(main())
     assert take(channel) == b"x"
+
+
+def test_cancelling_async_for_requeues_its_message(channel):
+    async def main():
+        async with asyncio.timeout(None) as limit:
+            async for _ in channel:
+                limit.reschedule(0)
+                await asyncio.Event().wait()
+
+    channel.send(b"job")
+    with pytest.raises(TimeoutError):
+        asyncio.run(main())
+    assert take(channel) == b"job"
+
+
+def test_a_channel_that_is_always_ready_lets_other_tasks_run(channel):
+    async def main():
+        for step in (lambda: channel.send_async(b""), channel.loan_async, channel.receive_async):
+            ran = []
+            asyncio.get_running_loop().call_soon(ran.append, True)
+            await step()
+            assert ran
+
+    asyncio.run(main())

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Pickling by reference, and fork."""
 
+import copy
 import multiprocessing
 import os
 import pickle
@@ -122,6 +123,16 @@ def test_repeated_pickling_uses_one_client_and_no_descriptors(any_pool):
     loaded = [pickle.loads(pickle.dumps(array)) for _ in range(50)]
     assert loaded[-1].pool.info()["clients"] == 1
     assert len(os.listdir("/proc/self/fd")) < descriptors + 10
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_copies_are_handles_on_the_same_things(any_pool, duplicate):
+    things = any_pool, any_pool.array(None, 1), any_pool.channel(None, 1, 8)
+    copies = [duplicate(thing) for thing in things]
+    use_all(*copies)
+    for each in copies:
+        each.close()
+    check_all(*things)
 
 
 def test_messages_and_views_do_not_pickle(pool):

@@ -11,7 +11,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import DTYPES, ML_DTYPES, NUMPY_DTYPES, objects
+from support import DTYPES, ML_DTYPES, NUMPY_DTYPES, objects, run_python
 
 import gpushare
 
@@ -160,6 +160,48 @@ def test_loan_that_only_our_own_views_block_raises(pool):
         channel.loan()
     del kept
     channel.loan(timeout=0)
+
+
+def test_receive_that_only_our_own_views_block_raises():
+    output = run_python("""
+        channel, kept = gpushare.Pool().channel(None, 2, 4), []
+        channel.send(b"a")
+        channel.send(b"b")
+        try:
+            kept.extend(memoryview(message) for message in channel)
+        except BufferError as error:
+            print(b"".join(kept), error)
+        """)
+    assert output.startswith("b'ab' earlier messages, or views of them, still hold every slot")
+
+
+def test_receive_waits_for_views_that_another_thread_may_drop(pool):
+    channel = pool.channel(None, 1, 4)
+    channel.send(b"a")
+    kept = [memoryview(channel.receive())]
+    threading.Timer(1.2, lambda: (kept.clear(), channel.send(b"b"))).start()
+    assert bytes(channel.receive()) == b"b"
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "consume()",
+        "import multiprocessing as m; m.get_context('fork').Process(target=consume).start()",
+    ],
+)
+def test_message_released_under_a_view_is_not_delivered_again_after_an_exit(pool, start):
+    channel = pool.channel("c", 2, 4)
+    channel.send(b"done")
+    run_python(f"""
+        def consume():
+            global kept
+            with gpushare.Pool().channel("c").receive() as message:
+                kept = message.__dlpack__()
+        {start}
+        """)
+    assert pool.check() == []
+    assert [channel.info()[count] for count in ("depth", "held", "redelivered")] == [0, 0, 0]
 
 
 @each_export

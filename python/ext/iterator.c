@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: MIT
+/*
+ * `for` and `async for` over a Channel: each turn of the loop ends its message as a `with` block
+ * would. A generator cannot, since it is never told which exception ended the loop.
+ */
+#include "core.h"
+
+struct iterator {
+	PyObject ob_base;
+	struct channel *channel;
+	struct message *message; /* this turn's, or NULL */
+};
+
+PyObject *channel_iterate(struct channel *channel)
+{
+	struct iterator *self = instance_new(iterator_type);
+
+	if (self)
+		self->channel = (struct channel *)Py_NewRef((PyObject *)channel);
+	return (PyObject *)self;
+}
+
+static int end_turn(struct iterator *self, PyObject *exception_type)
+{
+	struct message *message = self->message;
+	int result;
+
+	if (!message)
+		return 0;
+	self->message = NULL;
+	result = message_leave(message, exception_type);
+	Py_DECREF(message);
+	return result;
+}
+
+static PyObject *begin_turn(struct iterator *self, PyObject *message)
+{
+	struct message *rival = self->message; /* from another thread or task on this iterator */
+
+	if (Py_TYPE(message) != message_type)
+		return PyErr_Format(PyExc_TypeError, "expected a Message, not %R",
+				    Py_TYPE(message));
+	self->message = (struct message *)Py_NewRef(message);
+	Py_XDECREF((PyObject *)rival);
+	return Py_NewRef(message);
+}
+
+static PyObject *iterator_next(struct iterator *self)
+{
+	PyObject *received, *message;
+
+	if (end_turn(self, Py_None))
+		return NULL;
+	received = channel_receive(self->channel, NULL, 0, NULL);
+	if (!received) {
+		if (PyErr_ExceptionMatches(PyExc_EOFError))
+			PyErr_Clear();
+		return NULL;
+	}
+	message = begin_turn(self, received);
+	Py_DECREF(received);
+	return message;
+}
+
+static PyObject *iterator_next_async(struct iterator *self)
+{
+	return end_turn(self, Py_None) ?
+		       NULL :
+		       call_python("_asyncio", "next_message", "(OO)", self, self->channel);
+}
+
+/* A loop drops its iterator while the exception that ends it is still set. */
+static void iterator_dealloc(struct iterator *self)
+{
+	PyObject *type, *value, *traceback;
+
+	PyErr_Fetch(&type, &value, &traceback);
+	if (end_turn(self, type ?: Py_None))
+		PyErr_WriteUnraisable((PyObject *)self->channel);
+	PyErr_Restore(type, value, traceback);
+	Py_DECREF(self->channel);
+	instance_free(self);
+}
+
+static PyObject *iterator_self(PyObject *self)
+{
+	return Py_NewRef(self);
+}
+
+static PyMethodDef methods[] = {
+	METHOD("_begin_turn", begin_turn, METH_O, "($self, message, /)",
+	       "Hold the message until the next turn, and return it."),
+	{ 0 },
+};
+
+static PyType_Slot slots[] = {
+	{ Py_tp_doc, "A Channel's messages, until it ends." },
+	{ Py_tp_dealloc, iterator_dealloc },
+	{ Py_tp_iter, iterator_self },
+	{ Py_tp_iternext, iterator_next },
+	{ Py_am_aiter, iterator_self },
+	{ Py_am_anext, iterator_next_async },
+	{ Py_tp_methods, methods },
+	{ 0 },
+};
+
+PyType_Spec iterator_spec = { "gpushare._Iterator", sizeof(struct iterator), 0, SEALED, slots };
