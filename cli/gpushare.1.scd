@@ -37,8 +37,8 @@ Options may stand before or after the command, and *--* ends them.
 # OBJECTS
 
 *create* _NAME_ _SIZE_ [*--offset* _N_] [*--device* _N_] [*--dtype* _TYPE_ *--shape* _N_,...]
-	Make an object of zeros. *--offset* adopts the bytes at that offset of a
-	device, a multiple of 4 KiB, as they are. *--device* puts it in the memory of
+	Make an object of zeros. *--offset* adopts the bytes at that offset of the
+	pool, a multiple of 4 KiB, as they are. *--device* puts it in the memory of
 	that CUDA device. With a dtype and a shape, _SIZE_ may be left out.
 
 *put* _NAME_ _FILE_ [*--device* _N_] [*--dtype* _TYPE_ *--shape* _N_,...]

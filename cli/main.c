@@ -40,6 +40,7 @@ static const struct flag common_flags[] = {
 
 #define ALL_FLAGS_MAX (FLAGS_MAX + ARRAY_SIZE(common_flags))
 #define FIRST_LONG_FLAG 256
+#define DASH_HINT "; put -- before a name or a file that starts with a dash"
 
 /* Stands in when the command line names no subcommand. */
 static const struct command no_command = {
@@ -61,12 +62,12 @@ int fail_usage(const char *format, ...)
 	return EXIT_USAGE;
 }
 
-static size_t gather_flags(const struct flag *flags[ALL_FLAGS_MAX])
+static size_t gather_flags(const struct command *command, const struct flag *flags[ALL_FLAGS_MAX])
 {
 	size_t count = 0;
 
-	for (size_t i = 0; i < FLAGS_MAX && current->flags[i].name; i++)
-		flags[count++] = &current->flags[i];
+	for (size_t i = 0; i < FLAGS_MAX && command->flags[i].name; i++)
+		flags[count++] = &command->flags[i];
 	for (size_t i = 0; i < ARRAY_SIZE(common_flags); i++)
 		flags[count++] = &common_flags[i];
 	return count;
@@ -76,7 +77,7 @@ static size_t gather_flags(const struct flag *flags[ALL_FLAGS_MAX])
 static void print_help(FILE *out)
 {
 	const struct flag *flags[ALL_FLAGS_MAX];
-	size_t count = gather_flags(flags);
+	size_t count = gather_flags(current, flags);
 	struct table table;
 
 	if (current->name) {
@@ -124,7 +125,7 @@ static int parse_flags(int argc, char **argv)
 	char letters[ALL_FLAGS_MAX + 3] = { 0 };
 	char *next = stpcpy(letters, current->flags_first ? "+:" : ":");
 	const struct flag *flags[ALL_FLAGS_MAX];
-	size_t count = gather_flags(flags);
+	size_t count = gather_flags(current, flags);
 	int found;
 
 	for (size_t i = 0; i < count; i++) {
@@ -138,7 +139,8 @@ static int parse_flags(int argc, char **argv)
 		if (found == ':')
 			return fail_usage("%s needs a value", argv[optind - 1]);
 		if (found == '?' && optopt && optopt < FIRST_LONG_FLAG && !strchr(letters, optopt))
-			return fail_usage("unknown option -%c", optopt);
+			return fail_usage("unknown option -%c%s", optopt,
+					  current->max_operands ? DASH_HINT : "");
 		if (found == '?')
 			return fail_usage("unknown option %s", argv[optind - 1]);
 		for (size_t i = 0; i < count; i++)
@@ -148,13 +150,29 @@ static int parse_flags(int argc, char **argv)
 	return 0;
 }
 
+/* Whether @word is some command's option, maybe abbreviated, whose value is the next word. */
+static bool wants_value(const char *word)
+{
+	if (strncmp(word, "--", 2) || !word[2])
+		return false;
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
+		const struct flag *flags[ALL_FLAGS_MAX];
+
+		for (size_t at = gather_flags(commands[i], flags); at--;)
+			if (flags[at]->value &&
+			    !strncmp(flags[at]->name, word + 2, strlen(word + 2)))
+				return true;
+	}
+	return false;
+}
+
 /* Takes the first word that is no option out of @argv, so that options may stand on either side. */
 static const char *take_word(int *argc, char **argv)
 {
 	for (int i = 1; i < *argc; i++) {
 		const char *word = argv[i];
 
-		if (!strcmp(word, "--pool")) {
+		if (wants_value(word)) {
 			i++;
 		} else if (word[0] != '-') {
 			memmove(&argv[i], &argv[i + 1], (*argc - i) * sizeof(*argv));

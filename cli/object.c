@@ -5,11 +5,13 @@
 #include <inttypes.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "command.h"
 #include "input.h"
 #include "progress.h"
+#include "text.h"
 
 /* Signals and progress are seen to between steps. A file's step has work for many threads. */
 #define FILE_STEP (512ULL << 20)
@@ -96,7 +98,7 @@ const struct command create_command = {
 	.max_operands = 2,
 	.flags = {
 		OPTION("offset", "N", parse_address, &options.offset,
-		       "adopt the bytes at this offset of a device, as they are"),
+		       "adopt the bytes at this offset of the pool, as they are"),
 		LAYOUT_OPTIONS,
 	},
 	.prepare = prepare_create,
@@ -125,7 +127,7 @@ static int fill(struct gpushare_object *object, struct input *input, uint64_t *f
  * Spare room is RAM that must be zeroed, so a large object grows by only an eighth, and by less
  * when the pool is nearly full: the input may still fit.
  */
-static int grow(struct gpushare_object *object)
+static int grow(struct gpushare_object *object, const struct input *input)
 {
 	uint64_t size = gpushare_object_size(object);
 	uint64_t growth = MAX(size / 8, MIN(size + FIRST_GROWTH, DOUBLING_LIMIT));
@@ -135,7 +137,10 @@ static int grow(struct gpushare_object *object)
 		error = gpushare_object_resize(object, size + growth);
 		growth /= 2;
 	} while (growth && (error == -ENOSPC || error == -ENOMEM));
-	return error ? fail_library() : 0;
+	if (!error || stop_signal)
+		return !!error;
+	return fail("cannot store %s, which goes on past %s: %s", input->label, SIZE_TEXT(size),
+		    gpushare_last_error());
 }
 
 static int read_bytes(struct gpushare_object *object, struct input *input)
@@ -147,7 +152,7 @@ static int read_bytes(struct gpushare_object *object, struct input *input)
 			return 1;
 		if (input->ended)
 			break;
-		if (grow(object))
+		if (grow(object, input))
 			return 1;
 	}
 	if (filled < gpushare_object_size(object) && gpushare_object_resize(object, filled))
@@ -242,7 +247,7 @@ const struct command put_command = {
 	.run_on_pool = put,
 };
 
-static int write_object(struct gpushare_object *object, int fd)
+static int write_object(struct gpushare_object *object, int fd, const char *label)
 {
 	uint64_t size = gpushare_object_size(object);
 	uint64_t step = lseek(fd, 0, SEEK_CUR) < 0 ? PIPE_STEP : FILE_STEP;
@@ -253,20 +258,31 @@ static int write_object(struct gpushare_object *object, int fd)
 	for (uint64_t done = 0; done < size; done += step) {
 		progress_update(done, size);
 		if (gpushare_object_write_fd(object, done, MIN(step, size - done), fd))
-			return fail_library();
+			return fail("%s: %s", label, gpushare_last_error());
 	}
 	progress_clear();
 	return 0;
 }
 
-static int write_file(struct gpushare_object *object, const char *path)
+static bool is_file_of(struct gpushare_pool *pool, const char *path)
 {
-	int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOCTTY, 0666);
-	int status;
+	struct stat own, other;
 
+	return !fstat(gpushare_pool_fd(pool), &own) && !stat(path, &other) &&
+	       own.st_dev == other.st_dev && own.st_ino == other.st_ino;
+}
+
+static int write_file(struct gpushare_pool *pool, struct gpushare_object *object, const char *path)
+{
+	int status;
+	int fd;
+
+	if (is_file_of(pool, path))
+		return fail("cannot write %s: it is the pool itself", path);
+	fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOCTTY, 0666);
 	if (fd < 0)
 		return fail("cannot write %s: %m", path);
-	status = write_object(object, fd);
+	status = write_object(object, fd, path);
 	if (close(fd) && !status)
 		return fail("cannot write %s: %m", path);
 	return status;
@@ -280,9 +296,9 @@ static int get(struct gpushare_pool *pool, char **operands)
 	if (gpushare_object_open(pool, operands[0], GPUSHARE_READ_ONLY, timeout, &object))
 		return fail_library();
 	if (operands[1] && strcmp(operands[1], "-"))
-		status = write_file(object, operands[1]);
+		status = write_file(pool, object, operands[1]);
 	else
-		status = write_object(object, STDOUT_FILENO);
+		status = write_object(object, STDOUT_FILENO, "standard output");
 	gpushare_object_close(object);
 	return status;
 }

@@ -1,14 +1,18 @@
 // SPDX-License-Identifier: MIT
-#include <inttypes.h>
+#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
+#include <wchar.h>
 
 #include "command.h"
 #include "text.h"
 
 #define COLUMNS_MAX 16
 #define COLUMN_GAP 2
+#define ELLIPSIS "..."
 #define BROKEN (-1)
+
+size_t table_cell_limit = SIZE_MAX;
 
 /* Returns the next character and steps over it, or BROKEN and steps over one byte. */
 static int32_t next_character(const char **text)
@@ -36,6 +40,27 @@ static int32_t next_character(const char **text)
 static bool is_control(int32_t code)
 {
 	return code < 0x20 || (code >= 0x7f && code < 0xa0);
+}
+
+size_t next_width(const char **text)
+{
+	static bool has_locale;
+	int32_t code = next_character(text);
+
+	if (code < 0x80)
+		return 1;
+	/* Names are UTF-8 whatever the user's locale is. */
+	if (!has_locale)
+		uselocale(newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL));
+	has_locale = true;
+	return abs(wcwidth(code));
+}
+
+/* For a few bytes this is several times as fast as fputs(). */
+static void put_short(FILE *out, const char *text)
+{
+	while (*text)
+		putc_unlocked(*text++, out);
 }
 
 void put_printable(FILE *out, const char *text)
@@ -78,7 +103,8 @@ static void put_quoted(FILE *out, const char *text, bool json)
 		else if (is_control(code))
 			fprintf(out, "\\u%04x", code);
 		else
-			fwrite_unlocked(start, 1, text - start, out);
+			while (start < text)
+				putc_unlocked(*start++, out);
 	}
 	putc_unlocked('"', out);
 }
@@ -105,27 +131,45 @@ void table_begin(struct table *table)
 	table->cells = must(open_memstream(&table->text, &table->length));
 }
 
+/* Returns the cell's width. A cell past the limit keeps its end, where names tend to differ. */
+static size_t put_cell(const char *text, const char *end, FILE *out)
+{
+	size_t width = 0;
+
+	for (const char *next = text; next < end;)
+		width += next_width(&next);
+	if (width > table_cell_limit) {
+		for (width += strlen(ELLIPSIS); width > table_cell_limit;)
+			width -= next_width(&text);
+		if (out)
+			put_short(out, ELLIPSIS);
+	}
+	if (out)
+		fwrite_unlocked(text, 1, end - text, out);
+	return width;
+}
+
 /* Without @out, only measures. A row's last cell is never padded, so it widens no column. */
 static void lay_out(const char *text, size_t widths[COLUMNS_MAX], FILE *out)
 {
-	size_t column = 0;
-	size_t width = 0;
+	for (size_t column = 0; *text;) {
+		size_t length = strcspn(text, column < COLUMNS_MAX ? "\t\n" : "\n");
 
-	for (; *text; text++) {
-		if (*text != '\t' || column == COLUMNS_MAX) {
-			width += (*text & 0xc0) != 0x80;
-			if (*text == '\n')
-				column = width = 0;
+		if (text[length] == '\t') {
+			size_t width = put_cell(text, text + length++, out);
+
+			if (widths[column] < width)
+				widths[column] = width;
+			for (; out && width < widths[column] + COLUMN_GAP; width++)
+				putc_unlocked(' ', out);
+			column++;
+		} else {
+			length += text[length] == '\n';
 			if (out)
-				putc_unlocked(*text, out);
-			continue;
+				fwrite_unlocked(text, 1, length, out);
+			column = 0;
 		}
-		if (widths[column] < width)
-			widths[column] = width;
-		for (; out && width < widths[column] + COLUMN_GAP; width++)
-			putc_unlocked(' ', out);
-		column++;
-		width = 0;
+		text += length;
 	}
 }
 
@@ -145,34 +189,35 @@ static bool json_needs_comma;
 static void json_key(const char *key)
 {
 	if (json_needs_comma)
-		fputs(", ", stdout);
+		put_short(stdout, ", ");
 	json_needs_comma = true;
 	if (key) {
-		put_quoted(stdout, key, true);
-		fputs(": ", stdout);
+		putchar_unlocked('"');
+		put_short(stdout, key);
+		put_short(stdout, "\": ");
 	}
 }
 
 void json_open(const char *key, char bracket)
 {
 	json_key(key);
-	putchar(bracket);
+	putchar_unlocked(bracket);
 	json_needs_comma = false;
 	json_depth++;
 }
 
 void json_close(char bracket)
 {
-	putchar(bracket);
+	putchar_unlocked(bracket);
 	json_needs_comma = --json_depth > 0;
 	if (!json_depth)
-		putchar('\n');
+		putchar_unlocked('\n');
 }
 
 void json_null(const char *key)
 {
 	json_key(key);
-	fputs("null", stdout);
+	put_short(stdout, "null");
 }
 
 void json_string(const char *key, const char *text)
@@ -187,8 +232,14 @@ void json_string(const char *key, const char *text)
 
 void json_number(const char *key, uint64_t value)
 {
+	char digits[sizeof("18446744073709551615")] = "";
+	char *first = &digits[sizeof(digits) - 1];
+
+	do
+		*--first = (char)('0' + value % 10);
+	while (value /= 10);
 	json_key(key);
-	printf("%" PRIu64, value);
+	put_short(stdout, first);
 }
 
 void json_index(const char *key, int value)
@@ -208,5 +259,5 @@ void json_real(const char *key, double value)
 void json_bool(const char *key, bool value)
 {
 	json_key(key);
-	fputs(value ? "true" : "false", stdout);
+	put_short(stdout, value ? "true" : "false");
 }

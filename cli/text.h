@@ -25,6 +25,9 @@ void vnotify(const char *format, va_list args) __attribute__((format(printf, 1, 
 void put_printable(FILE *out, const char *text);
 char *printable(const char *text);
 
+/* Steps over a printable character, and returns how many of a terminal's columns it takes. */
+size_t next_width(const char **text);
+
 /* A Prometheus label value, with its quotes. */
 void put_label(FILE *out, const char *text);
 
@@ -35,10 +38,13 @@ struct table {
 	size_t length;
 };
 
+/* Wider cells are shortened, but for the last of a row. At least 4; by default there is none. */
+extern size_t table_cell_limit;
+
 void table_begin(struct table *table);
 void table_end(struct table *table, FILE *out);
 
-/* JSON on standard output, one document a line. @key is NULL outside an object. */
+/* JSON on standard output, one document a line. @key is a plain word, or NULL outside an object. */
 void json_open(const char *key, char bracket);
 void json_close(char bracket);
 void json_null(const char *key);

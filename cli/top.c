@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
+#include <sys/param.h>
 #include <termios.h>
 #include <unistd.h>
 
@@ -12,6 +13,7 @@
 
 #define UNSET UINT64_MAX
 #define SHORTEST_INTERVAL (NS_PER_SECOND / 100)
+#define NARROWEST_NAME 16
 #define CURSOR_HOME "\033[H"
 #define CLEAR_LINE "\033[2K"
 #define CLEAR_BELOW "\033[J"
@@ -114,19 +116,23 @@ static void draw(const struct listing *now, const struct listing *before)
 	char *frame;
 	FILE *out = must(open_memstream(&frame, &length));
 
-	print_text(out, now, before);
-	must(fclose(out) ? NULL : frame);
 	if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) || !window.ws_row || !window.ws_col)
 		window = (struct winsize){ .ws_row = 24, .ws_col = 80 };
+	/* One long name must not push every row's figures out of the window. */
+	table_cell_limit = MAX(window.ws_col / 4, NARROWEST_NAME);
+	print_text(out, now, before);
+	must(fclose(out) ? NULL : frame);
 	fputs(CURSOR_HOME CLEAR_LINE, stdout);
-	for (const char *next = frame; *next && row < window.ws_row; next++) {
-		column += (*next & 0xc0) != 0x80;
-		if (*next == '\n') {
+	for (const char *next = frame; *next && row < window.ws_row;) {
+		const char *start = next;
+
+		column += next_width(&next);
+		if (*start == '\n') {
 			fputs("\n" CLEAR_LINE, stdout);
 			column = 0;
 			row++;
 		} else if (column <= window.ws_col) {
-			putchar(*next);
+			fwrite(start, 1, next - start, stdout);
 		}
 	}
 	fputs(CLEAR_BELOW, stdout);

@@ -10,14 +10,14 @@ $(B)/tests/cli/libkmod.so.2: tests/cli/mock_libkmod.c
 	@mkdir -p $(@D)
 	$(CC) $(ALL_CFLAGS) -Wno-missing-prototypes -shared -fPIC -o $@ $<
 
-.PHONY: test-cli test-cli-gpu
+.PHONY: test-cli test-gpu-cli
 test-cli: $(B)/gpushare examples $(addprefix $(B)/tests/cli/,gpushare-mock libkmod.so.2)
 	@scripts/need-packages python3-pytest scdoc
 	B=$(abspath $(B)) /usr/bin/python3 -m pytest -q -rs -p no:cacheprovider -c /dev/null \
 		--rootdir tests/cli tests/cli $(PYTEST_FLAGS)
 
-test-cli-gpu: $(B)/gpushare examples
+GPU_SUITES += cli
+test-gpu-cli: $(B)/gpushare examples
 	B=$(abspath $(B)) tests/cli/on-gpu
 
 test: test-cli
-test-gpu: test-cli-gpu

@@ -176,3 +176,19 @@ def test_progress_is_for_terminals_only(gpushare, on_terminal):
     shown = os.read(ours, 65536)
     os.close(ours)
     assert (b"iB/s" in shown and shown.endswith(b"\r\x1b[K")) if on_terminal else shown == b""
+
+
+def test_get_never_overwrites_the_pool(gpushare, tmp_path):
+    gpushare("put", "a", "-", data=b"old")
+    (tmp_path / "link").symlink_to(gpushare.pool)
+    for path in (gpushare.pool, tmp_path / "link"):
+        assert "the pool itself" in gpushare.fails("get", "a", path)
+    assert "/dev/full" in gpushare.fails("get", "a", "/dev/full")
+    assert gpushare("get", "a") == b"old"
+
+
+def test_create_at_an_offset_of_a_shared_pool(gpushare):
+    gpushare("create", "a", "8K", "--offset", "0x401000")
+    assert gpushare.entry("a")["offset"] == 0x401000
+    assert gpushare("get", "a") == bytes(8192)
+    assert "another object" in gpushare.fails("create", "b", "8K", "--offset", "0x401000")

@@ -98,6 +98,27 @@ def test_top_on_a_terminal_quits_on_q_and_restores_it(gpushare):
     os.close(theirs)
 
 
+def test_columns_line_up_behind_wide_and_combining_characters(gpushare):
+    for name in ("abcdef", "e\u0301", "名前"):
+        gpushare("create", name, "1")
+    rows = gpushare("ls").decode().splitlines()[1:]
+    assert [row.partition("1 B")[0] for row in rows] == ["abcdef  ", "e\u0301       ", "名前    "]
+
+
+def test_top_keeps_its_figures_in_the_window_beside_a_long_name(gpushare):
+    gpushare("channel", "名" * 80 + "/left", "--slots", "8", "--slot-size", "1")
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 64))
+    gpushare("top", "--count", "0", stdout=theirs)
+    os.close(theirs)
+    screen = b""
+    while not screen.endswith(b"\x1b[J"):
+        screen += os.read(ours, 4096)
+    os.close(ours)
+    row = re.search(r"\.\.\.名+/left +queue +0.0 +0/8[^\r]*", screen.decode())[0]
+    assert len(row) + row.count("名") == 64
+
+
 def test_bookings_and_gpu_objects(gpushare):
     gpushare.program = BUILD / "tests/cli/gpushare-mock"
     weights, *bookings = gpushare.json("ls")

@@ -17,6 +17,7 @@ from conftest import BUILD, SOURCE
         ("ls extra", 'unexpected argument "extra"'),
         ("ls --pool", "--pool needs a value"),
         ("ls --pool ''", "--pool takes"),
+        ("get -x", "put -- before"),
         ("get", "too few arguments"),
         ("create x", "give a SIZE"),
         ("create x 12Q", 'not "12Q"'),
@@ -39,10 +40,11 @@ def test_bad_usage_is_named_and_makes_no_pool(gpushare, line, message):
     assert not gpushare.pool.exists()
 
 
-def test_pool_option_stands_on_either_side_and_beats_the_variable(gpushare):
+def test_options_stand_on_either_side_and_pool_beats_the_variable(gpushare):
     other = gpushare.pool.with_name("other")
     gpushare("--pool", other, "put", "a", "-", data=b"text")
     assert gpushare("get", "a", "--pool", other) == b"text"
+    assert gpushare("--timeout", "1", "--po", other, "get", "a") == b"text"
     assert gpushare(f"--pool={other}", "-q", "ls") == b"a\n"
     assert not gpushare.pool.exists()
 
