@@ -110,7 +110,8 @@ static void copy_by_cpu(char *data, const struct foreign *other, bool into_view)
 {
 	PyThreadState *state = other->nbytes > QUICK_COPY_MAX ? PyEval_SaveThread() : NULL;
 
-	memmove(into_view ? data : other->data, into_view ? other->data : data, other->nbytes);
+	gpushare_copy(into_view ? data : other->data, into_view ? other->data : data,
+		      other->nbytes);
 	if (state)
 		PyEval_RestoreThread(state);
 }

@@ -193,6 +193,16 @@ def test_copies_check_size_and_access(pool):
     assert bytes(array) == b"abcd"
 
 
+@pytest.mark.parametrize(("to", "source"), [(0, 1), (1, 0), (0, 40 << 20)])
+def test_large_copies_may_overlap(pool, to, source):
+    size = (40 << 20) - 3
+    expected = numpy.arange(20 << 20, dtype="uint32").view("uint8")
+    array = pool.put(None, expected)
+    array.view(shape=size, offset=to).download(array.view(shape=size, offset=source))
+    expected[to : to + size] = expected[source : source + size].copy()
+    assert numpy.array_equal(numpy.frombuffer(bytes(array), "uint8"), expected)
+
+
 @pytest.mark.parametrize("dtype", [object, [("field", object)]])
 def test_arrays_of_python_objects_are_refused(pool, dtype):
     pointers = numpy.zeros(4, dtype)
