@@ -204,12 +204,16 @@ static int take_office(struct gs_keeper *keeper)
 					       "%s has a keeper already (PID %u); one that was "
 					       "started on demand goes with its last object",
 					       gs_pool_name(pool), address->pid));
-	if (address->id && keeper->listeners.directory >= 0)
-		gs_keeper_unlink(keeper->listeners.directory, address->nonce);
+	/* The nonce is on record for as long as its file may exist, for others to remove it. */
+	gs_keeper_unlink(keeper->listeners.directory, address->nonce);
+	gs_set32(pool, &address->id, 0);
+	gs_set64(pool, &address->nonce, own->nonce);
+	err = gs_commit(pool) ?: gs_listeners_add_file(&keeper->listeners);
+	if (err)
+		return gs_unlock(pool, err);
 	atomic_store(&pool->control->gpu.dismissed, 0);
 	gs_set32(pool, &address->id, own->id);
 	gs_set32(pool, &address->pid, own->pid);
-	gs_set64(pool, &address->nonce, own->nonce);
 	gs_set64(pool, &address->network, own->network);
 	gs_set64(pool, &address->file_device, own->file_device);
 	gs_set64(pool, &address->file_inode, own->file_inode);
@@ -256,15 +260,15 @@ int gs_keeper_start(struct gpushare_pool *pool, struct gs_keeper **result)
 	keeper->pool = pool;
 	keeper->limit = raise_file_limit();
 	err = gs_listeners_open(&keeper->listeners, pool);
+	if (!err && fstat(pool->control_fd, &keeper->control_file))
+		err = gs_fail_errno("cannot examine the control file");
+	if (!err)
+		err = take_office(keeper);
 	for (size_t i = 0; i < GS_LISTENERS + PEERS_MAX; i++)
 		keeper->polled[i] = (struct pollfd){
 			.fd = i < GS_LISTENERS ? keeper->listeners.fds[i] : -1,
 			.events = POLLIN,
 		};
-	if (!err && fstat(pool->control_fd, &keeper->control_file))
-		err = gs_fail_errno("cannot examine the control file");
-	if (!err)
-		err = take_office(keeper);
 	if (err)
 		free_keeper(keeper);
 	else

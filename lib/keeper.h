@@ -37,13 +37,14 @@ bool gs_keeper_is_alive(const struct gpushare_pool *pool, const struct gs_keeper
 #define GS_LISTENERS 2
 
 struct gs_listeners {
-	int fds[GS_LISTENERS]; /* this and directory: -1 for none */
+	int fds[GS_LISTENERS]; /* this and directory: negative for none */
 	int directory;
 	struct gs_keeper_address address;
 };
 
-/* Gives a message on failure. gs_listeners_close() follows in either case. */
+/* These two give a message on failure. gs_listeners_close() follows in either case. */
 int gs_listeners_open(struct gs_listeners *listeners, const struct gpushare_pool *pool);
+int gs_listeners_add_file(struct gs_listeners *listeners);
 void gs_listeners_close(struct gs_listeners *listeners);
 /* The fd of the directory for the socket file, or a negative errno. */
 int gs_keeper_directory(int control_fd, enum gpushare_backing backing);

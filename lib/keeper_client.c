@@ -131,28 +131,37 @@ static bool set_dismissed(int control_fd, uint32_t id)
 	return pwrite(control_fd, &id, sizeof(id), offsetof(struct gs_control, gpu.dismissed)) > 0;
 }
 
-void gs_keeper_dismiss(int control_fd)
+/* Returns whether the keeper has gone, which it is asked to only if it is the last client. */
+static bool send_away(int control_fd, uint32_t id)
 {
 	int64_t deadline = gs_deadline(SHORT_PATIENCE);
+
+	if (id < 2 || is_locked(control_fd, 1, id - 1) || is_locked(control_fd, id + 1LL, 0) ||
+	    !set_dismissed(control_fd, id))
+		return false;
+	while (is_locked(control_fd, id, 1)) {
+		if (gs_now() > deadline) {
+			set_dismissed(control_fd, 0);
+			return false;
+		}
+		usleep(NAP_US);
+	}
+	return true;
+}
+
+void gs_keeper_dismiss(int control_fd)
+{
 	struct gs_keeper_address keeper = { 0 };
 	uint32_t format = 0, backing = 0;
 	int directory;
 
 	if (!READ(control_fd, format, &format) || format != GS_FORMAT ||
 	    !READ(control_fd, backing, &backing) || !READ(control_fd, gpu.keeper, &keeper) ||
-	    keeper.id < 2 || is_locked(control_fd, 1, keeper.id - 1) ||
-	    is_locked(control_fd, keeper.id + 1LL, 0) || !set_dismissed(control_fd, keeper.id))
+	    !keeper.nonce ||
+	    (keeper.id ? !send_away(control_fd, keeper.id) : is_locked(control_fd, 1, 0)))
 		return;
-	while (is_locked(control_fd, keeper.id, 1)) {
-		if (gs_now() > deadline) {
-			set_dismissed(control_fd, 0);
-			return;
-		}
-		usleep(NAP_US);
-	}
 	/* One that was killed has left its socket file. */
 	directory = gs_keeper_directory(control_fd, backing);
-	if (directory >= 0)
-		gs_keeper_unlink(directory, keeper.nonce);
+	gs_keeper_unlink(directory, keeper.nonce);
 	gs_close_fds(&directory, 1);
 }

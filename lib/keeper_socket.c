@@ -75,7 +75,8 @@ int gs_keeper_directory(int control_fd, enum gpushare_backing backing)
 
 void gs_keeper_unlink(int directory, uint64_t nonce)
 {
-	unlinkat(directory, NAME(nonce), 0);
+	if (directory >= 0 && nonce)
+		unlinkat(directory, NAME(nonce), 0);
 }
 
 /* Binds or connects a new socket to @path, which is abstract if it starts with '@'. */
@@ -108,17 +109,16 @@ static int open_abstract(uint64_t nonce, bool listening)
 }
 
 /* Going through the directory's fd keeps the path within the length of a socket's address. */
-static int listen_on_file(struct gs_listeners *listeners, const struct gpushare_pool *pool)
+static int listen_on_file(struct gs_listeners *listeners)
 {
-	const char *name = NAME(listeners->address.nonce);
-	int fd = gs_keeper_directory(pool->control_fd, pool->backing);
 	char path[2 * NAME_SIZE];
 	struct stat file;
+	int fd;
 
-	if (fd < 0)
-		return fd;
-	listeners->directory = fd;
-	snprintf(path, sizeof(path), FD_PATH "/%s", fd, name);
+	if (listeners->directory < 0)
+		return listeners->directory;
+	snprintf(path, sizeof(path), FD_PATH "/%s", listeners->directory,
+		 NAME(listeners->address.nonce));
 	fd = open_socket(path, true);
 	if (fd < 0)
 		return fd;
@@ -136,7 +136,10 @@ int gs_listeners_open(struct gs_listeners *listeners, const struct gpushare_pool
 	struct gs_keeper_address *address = &listeners->address;
 	int result;
 
-	*listeners = (struct gs_listeners){ .fds = { -1, -1 }, .directory = -1 };
+	*listeners = (struct gs_listeners){
+		.fds = { -1, -1 },
+		.directory = gs_keeper_directory(pool->control_fd, pool->backing),
+	};
 	address->id = pool->self;
 	address->pid = pool->control->clients[gs_id_slot(pool->self)].pid;
 	address->network = own_network();
@@ -146,7 +149,13 @@ int gs_listeners_open(struct gs_listeners *listeners, const struct gpushare_pool
 	if (result < 0)
 		return gs_fail(-result, "cannot make the keeper's socket: %s", strerror(-result));
 	listeners->fds[0] = result;
-	result = listen_on_file(listeners, pool);
+	return 0;
+}
+
+int gs_listeners_add_file(struct gs_listeners *listeners)
+{
+	int result = listen_on_file(listeners);
+
 	/* Only other containers need the file, and the default directory may not be ours. */
 	if (result && chosen_directory())
 		return gs_fail(-result, "cannot make a socket in " GS_KEEPER_DIR "=%s: %s",
@@ -156,8 +165,7 @@ int gs_listeners_open(struct gs_listeners *listeners, const struct gpushare_pool
 
 void gs_listeners_close(struct gs_listeners *listeners)
 {
-	if (listeners->directory >= 0)
-		gs_keeper_unlink(listeners->directory, listeners->address.nonce);
+	gs_keeper_unlink(listeners->directory, listeners->address.nonce);
 	gs_close_fds(&listeners->directory, 1);
 	gs_close_fds(listeners->fds, GS_LISTENERS);
 }

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* Objects in GPU memory and the real keeper, which holds memfds in place of the driver's fds. */
-#include <dirent.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -11,41 +10,13 @@
 #include <sys/wait.h>
 
 #include "../../lib/journal.h"
-#include "../../lib/keeper.h"
 #include "fake_cuda.h"
 #include "fake_memory.h"
-#include "harness.h"
+#include "keepers.h"
 
 #define SIZE (64 * KIB)
 
 static const struct gpushare_object_options on_gpu = { .flags = GPUSHARE_ON_GPU };
-
-static struct gs_keeper_address keeper(void)
-{
-	return pool->control->gpu.keeper;
-}
-
-static bool has_keeper(void)
-{
-	return gs_keeper_is_alive(pool, &pool->control->gpu.keeper);
-}
-
-/* Looks without the library, which would sweep. */
-static int keeper_fds(const char *kind)
-{
-	DIR *fds = opendir(text("/proc/%u/fd", keeper().pid));
-	int count = 0;
-
-	for (const struct dirent *entry; fds && (entry = readdir(fds));) {
-		char target[256] = "";
-
-		count += readlinkat(dirfd(fds), entry->d_name, target, sizeof(target) - 1) > 0 &&
-			 strstr(target, kind);
-	}
-	if (fds)
-		closedir(fds);
-	return count;
-}
 
 static void kill_keeper(void)
 {
@@ -56,14 +27,6 @@ static void kill_keeper(void)
 static const char *socket_file(void)
 {
 	return text("%s/.gpushare-keeper-%016jx", scratch, (uintmax_t)keeper().nonce);
-}
-
-static void *bytes_of(struct gpushare_object *object)
-{
-	void *pointer;
-
-	ok(gpushare_object_device_pointer(object, &pointer, NULL));
-	return pointer;
 }
 
 static struct gpushare_object *publish_on_gpu(const char *name, uint32_t flags, uint64_t seed)
