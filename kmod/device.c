@@ -201,16 +201,10 @@ static struct file *create_control_file(void)
 	return file;
 }
 
-int gpushare_device_add(struct gpushare_device *gs)
+/* Everything short of misc_register(). */
+int gpushare_device_create(struct gpushare_device *gs)
 {
 	int err;
-
-	gs->control = create_control_file();
-	if (IS_ERR(gs->control))
-		return PTR_ERR(gs->control);
-	err = gpushare_inode_create(gs);
-	if (err)
-		goto put_control;
 
 	gs->misc = (struct miscdevice){
 		.minor = MISC_DYNAMIC_MINOR,
@@ -219,21 +213,17 @@ int gpushare_device_add(struct gpushare_device *gs)
 		.groups = device_groups,
 		.mode = 0600,
 	};
-	err = misc_register(&gs->misc);
+	gs->control = create_control_file();
+	if (IS_ERR(gs->control))
+		return PTR_ERR(gs->control);
+	err = gpushare_inode_create(gs);
 	if (err)
-		goto destroy_inode;
-	return 0;
-
-destroy_inode:
-	gpushare_inode_destroy(gs);
-put_control:
-	fput(gs->control);
+		fput(gs->control);
 	return err;
 }
 
-void gpushare_device_remove(struct gpushare_device *gs)
+void gpushare_device_destroy(struct gpushare_device *gs)
 {
-	misc_deregister(&gs->misc);
 	gpushare_inode_destroy(gs);
 	fput(gs->control);
 }

@@ -24,7 +24,7 @@ struct gpushare_device {
 	unsigned long nr_pages;
 	int node; /* before reservation: where it must be, or NUMA_NO_NODE */
 	bool reserved;
-	struct inode *inode; /* what the pages belong to; see mapping.c */
+	struct inode *inode; /* what the pages belong to; NULL until the device is created */
 	struct file *control;
 	struct miscdevice misc;
 };
@@ -46,8 +46,8 @@ void gpushare_inode_destroy(struct gpushare_device *gs);
 int gpushare_mmap(struct vm_area_struct *vma, unsigned long pfn, unsigned long nr_pages, bool huge);
 
 /* device.c */
-int gpushare_device_add(struct gpushare_device *gs);
-void gpushare_device_remove(struct gpushare_device *gs);
+int gpushare_device_create(struct gpushare_device *gs);
+void gpushare_device_destroy(struct gpushare_device *gs);
 void gpushare_devices_enable(void);
 
 /* dmabuf.c, which is built only with CONFIG_DMA_SHARED_BUFFER */

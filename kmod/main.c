@@ -138,21 +138,24 @@ static int __init reserve_all(void)
 	return err;
 }
 
-static void tear_down(unsigned int nr_added)
+static void tear_down(unsigned int nr_registered)
 {
 	unsigned int i;
 
-	for (i = 0; i < nr_added; i++)
-		gpushare_device_remove(&devices[i]);
-	for (i = 0; i < nr_sizes; i++)
+	for (i = 0; i < nr_registered; i++)
+		misc_deregister(&devices[i].misc);
+	for (i = 0; i < nr_sizes; i++) {
+		if (devices[i].inode)
+			gpushare_device_destroy(&devices[i]);
 		if (devices[i].reserved)
 			gpushare_unreserve(&devices[i]);
+	}
 	gpushare_fs_unmount();
 }
 
 static int __init gpushare_init(void)
 {
-	unsigned int i, nr_added = 0;
+	unsigned int i, nr_registered = 0;
 	int err;
 
 	err = parse_parameters();
@@ -163,13 +166,16 @@ static int __init gpushare_init(void)
 		return err;
 
 	err = reserve_all();
-	while (!err && nr_added < nr_sizes) {
-		err = gpushare_device_add(&devices[nr_added]);
+	for (i = 0; i < nr_sizes && !err; i++)
+		err = gpushare_device_create(&devices[i]);
+	/* Last, because a node that has appeared cannot be opened until they all have. */
+	while (!err && nr_registered < nr_sizes) {
+		err = misc_register(&devices[nr_registered].misc);
 		if (!err)
-			nr_added++;
+			nr_registered++;
 	}
 	if (err) {
-		tear_down(nr_added);
+		tear_down(nr_registered);
 		return err;
 	}
 

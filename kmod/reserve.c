@@ -12,6 +12,7 @@
 #include <linux/mmzone.h>
 #include <linux/nodemask.h>
 #include <linux/sched/signal.h>
+#include <linux/vmstat.h>
 
 #include "internal.h"
 
@@ -85,6 +86,15 @@ static bool grain_looks_movable(unsigned long pfn, struct zone *zone)
 	while (pfn < end && page_looks_movable(pfn_to_page(pfn)))
 		pfn++;
 	return pfn == end;
+}
+
+/* For a grain that only looks movable, as all of a CMA area does. */
+static bool grain_can_be_claimed(unsigned long pfn)
+{
+	if (compat_alloc_pages_at(pfn, pfn + GRAIN))
+		return false;
+	put_range(pfn, pfn + GRAIN, 1);
+	return true;
 }
 
 static int alloc_patiently(int (*alloc)(unsigned long, unsigned long), unsigned long start,
@@ -175,12 +185,14 @@ static int search_zone(struct search *search, struct zone *zone)
 	unsigned long bottom = ALIGN(zone->zone_start_pfn, GRAIN);
 	unsigned long pfn = ALIGN_DOWN(zone_end_pfn(zone), GRAIN);
 	unsigned long run_end = pfn;
+	bool wary = false; /* the grain above was stuck, so try this one before counting on it */
 
 	while (pfn > bottom) {
 		pfn -= GRAIN;
-		if (grain_looks_movable(pfn, zone)) {
+		if (grain_looks_movable(pfn, zone) && (!wary || grain_can_be_claimed(pfn))) {
 			int err;
 
+			wary = false;
 			if (run_end - pfn < search->nr_pages)
 				continue;
 			search->pfn = pfn;
@@ -188,6 +200,7 @@ static int search_zone(struct search *search, struct zone *zone)
 			if (err != -EBUSY)
 				return err;
 			search->contended = true;
+			wary = true;
 		}
 		search->longest = max(search->longest, run_end - (pfn + GRAIN));
 		run_end = pfn;
@@ -218,7 +231,13 @@ static int search_zones(struct search *search, int node)
 
 static unsigned long spare_pages(void)
 {
-	return max_t(long, si_mem_available() - (long)HEADROOM_PAGES, 0);
+	long pages = si_mem_available() - HEADROOM_PAGES;
+	int nid;
+
+	/* The kernel cannot run on these. */
+	for_each_online_node(nid)
+		pages -= zone_page_state(&NODE_DATA(nid)->node_zones[ZONE_MOVABLE], NR_FREE_PAGES);
+	return max(pages, 0L);
 }
 
 static int reserve_anywhere(struct gpushare_device *gs)

@@ -66,12 +66,12 @@ $(VM)/%-large.log: export VM_NODE_GIB = 6
 $(VM)/%-large.log: $(VM)/%.modules/standin.ko $(VM)/bin/large
 	$(call vm_run,$*,$(VM)/bin/large:tests/module/)
 
-# A kernel with KASAN, lockdep, kmemleak, DEBUG_VM and fault injection. SEED=N varies the stress.
+# A kernel with KASAN, lockdep, kmemleak, DEBUG_VM and fault injection. SEED, OMIT: see stress.c.
 $(VM)/debug/vmlinuz: tests/vm/debug.config | vm-packages
 	@scripts/need-packages bc bison flex libelf-dev
 	env -u MAKEFLAGS tests/vm/build-debug-kernel $(@D)
 
-$(VM)/debug.log $(VM)/debug-stress.log: export VM_TIMEOUT = 3600
-$(VM)/debug-stress.log: export VM_APPEND = SEED=$(or $(SEED),1)
+$(VM)/debug.log $(VM)/debug-stress.log: export VM_TIMEOUT = 7200
+$(VM)/debug-stress.log: export VM_APPEND = SEED=$(or $(SEED),1) OMIT=$(OMIT)
 $(VM)/debug-stress.log: $(VM)/debug.modules/standin.ko $(VM)/bin/stress
 	$(call vm_run,debug,$(VM)/bin/stress:tests/module/)

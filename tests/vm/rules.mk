@@ -39,9 +39,10 @@ endef
 
 # The command opens libkmod on need, so ldd does not list it.
 VM_LIBKMOD = $(shell $(CC) -print-file-name=libkmod.so.2)
-VM_PRODUCT_BINS := $(UNIT_VM_BINS) $(B)/gpushare
+VM_PRODUCT_BINS := $(UNIT_VM_BINS) $(FAKE_NVML) $(B)/gpushare
 VM_PRODUCT = $(UNIT_VM_BINS:=:tests/library/) $(B)/gpushare:usr/local/bin/ \
-	$(VM_LIBKMOD):usr/lib/ tests/vm/guest/command:tests/module/
+	$(VM_LIBKMOD):usr/lib/ tests/vm/guest/command:tests/module/ \
+	$(FAKE_NVML:=:tests/library/nvml/)
 
 $(VM)/%.log: $(VM)/%.modules/standin.ko $(VM_MODULE_TESTS) $(VM_PRODUCT_BINS)
 	$(call vm_run,$*,$(VM_MODULE_TESTS:=:tests/module/) $(VM_PRODUCT))

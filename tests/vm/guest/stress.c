@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * Abuse, for the kernel of debug.config, whose checkers turn a fault into a warning. Booting with
- * SEED=N changes the random choices.
+ * SEED=N changes the random choices, and with OMIT=PATTERN leaves tests out.
  */
 #include "guest.h"
 
@@ -229,19 +229,24 @@ static void fail_each_allocation(const char *name, int (*action)(void), void (*u
 {
 	int nth = 1, refusals = 0;
 
+	/* Failed allocations log their stacks. A real warning still panics the guest. */
+	write_text("/proc/sys/kernel/printk", "4");
 	for (;; nth++) {
 		int knob = must_open("/proc/thread-self/fail-nth", O_RDWR), result, error;
-		char left[16] = "";
+		bool unused;
+		char left;
 
 		dprintf(knob, "%d", nth);
 		result = action();
 		error = errno;
-		assert_ok(pread(knob, left, sizeof(left) - 1, 0));
-		assert_ok(write(knob, "0", 1));
+		/* A failure that the action left unused can hit these two calls instead. */
+		unused = pread(knob, &left, 1, 0) != 1 || left != '0';
+		while (write(knob, "0", 1) != 1)
+			continue;
 		close(knob);
 		undo();
 
-		if (left[0] != '0') {
+		if (unused) {
 			assert_int_not_equal(result, -1);
 			break;
 		}
@@ -249,6 +254,7 @@ static void fail_each_allocation(const char *name, int (*action)(void), void (*u
 			print_message("# %s, allocation %d: %s\n", name, nth, strerror(error));
 		refusals += result == -1;
 	}
+	write_text("/proc/sys/kernel/printk", "5");
 	print_message("# %s: %d allocations failed in turn, %d refusals\n", name, nth - 1,
 		      refusals);
 	assert_true(refusals > 0);
@@ -305,7 +311,7 @@ static void close_new_fds(void)
 	closefrom(device + 1);
 }
 
-static void any_allocation_may_fail(void **state UNUSED)
+static int allow_failures(void **state UNUSED)
 {
 	static const char *const knobs[] = {
 		"failslab/ignore-gfp-wait",	   "failslab/verbose",
@@ -319,9 +325,17 @@ static void any_allocation_may_fail(void **state UNUSED)
 		snprintf(path, sizeof(path), DEBUGFS "%s", knobs[i]);
 		write_text(path, "0");
 	}
+	return 0;
+}
+
+static void any_allocation_of_a_load_may_fail(void **state UNUSED)
+{
 	module_file = must_open("/gpushare.ko", O_RDONLY);
 	fail_each_allocation("load", try_load, undo_load);
+}
 
+static void any_allocation_of_a_call_may_fail(void **state UNUSED)
+{
 	assert_ok(load("size=8M"));
 	device = must_open(DEVICE, O_RDWR);
 	fail_each_allocation("control, export and import", try_export, close_new_fds);
@@ -410,7 +424,8 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		UNLOADED_TEST(mappings_pins_and_exports_race_with_unloading),
-		UNLOADED_TEST(any_allocation_may_fail),
+		UNLOADED_TEST(any_allocation_of_a_load_may_fail),
+		UNLOADED_TEST(any_allocation_of_a_call_may_fail),
 		LOADED_TEST(random_ioctls_are_granted_only_when_valid),
 		UNLOADED_TEST(loads_succeed_under_memory_churn),
 		cmocka_unit_test(nothing_has_leaked),
@@ -419,5 +434,6 @@ int main(void)
 	srand48(strtol(getenv("SEED") ?: "1", NULL, 0));
 	shared = mmap(NULL, PAGE, PROT_RW, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	free_at_start = free_memory();
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	cmocka_set_skip_filter(getenv("OMIT"));
+	return cmocka_run_group_tests(tests, allow_failures, NULL);
 }

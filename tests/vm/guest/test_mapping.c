@@ -5,6 +5,7 @@
 #include <semaphore.h>
 #include <signal.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/utsname.h>
 #include <time.h>
 
@@ -149,11 +150,16 @@ static void the_bytes_survive_advice_splits_and_moves(void **state UNUSED)
 {
 	static const int advice[] = { MADV_COLD,     MADV_PAGEOUT,  MADV_DONTNEED,
 				      MADV_WILLNEED, MADV_HUGEPAGE, MADV_NOHUGEPAGE };
+	int fd = must_open(DEVICE, O_RDWR), other_node = !info_of(DEVICE).node, status = -1;
 	uint8_t *bytes = map_all(), *elsewhere;
 
 	memset(bytes, 7, SIZE);
 	for (size_t i = 0; i < COUNT(advice); i++)
 		assert_ok(madvise(bytes + i * 2 * BLOCK + PAGE, BLOCK + MIB, advice[i]));
+	assert_int_equal(posix_fadvise(fd, 0, SIZE, POSIX_FADV_WILLNEED), 0);
+	assert_int_equal(posix_fadvise(fd, 0, SIZE, POSIX_FADV_DONTNEED), 0);
+	assert_true(syscall(SYS_move_pages, 0, 1, &bytes, &other_node, &status, 0) >= 0);
+	assert_true(status < 0);
 	assert_errno(madvise(bytes, BLOCK, MADV_REMOVE), ENODEV);
 	assert_ok(mlock(bytes + 25 * MIB, 4 * MIB));
 	assert_ok(mprotect(bytes + 29 * MIB, PAGE, PROT_READ));
