@@ -188,6 +188,9 @@ static int send_files(struct stream *stream, char **paths)
 		if (!split && input.expected > stream->info.slot_size)
 			return fail_too_large(stream, &input);
 	}
+	if (stream->info.mode == GPUSHARE_BROADCAST && !stream->info.consumers)
+		notify("\"%s\" has no subscriber, and a broadcast reaches only those who have joined",
+		       stream->name);
 	while (paths[sent] && !status) {
 		status = input_open(paths[sent], &input);
 		if (status)
@@ -230,7 +233,7 @@ static int write_message(struct stream *stream, struct gpushare_message *message
 
 	if (!stop_signal &&
 	    !gpushare_object_write_fd(stream->slots, message->slot * stream->info.slot_stride,
-				      message->length, STDOUT_FILENO))
+				      message->length, STDOUT_FILENO, NULL))
 		return gpushare_channel_release(stream->channel, message, 1) < 0 ? fail_library() :
 										   0;
 	status = fail_library();
@@ -246,7 +249,6 @@ static int receive_messages(struct stream *stream, char **operands)
 
 	(void)operands;
 	signal(SIGPIPE, SIG_IGN);
-	signal(SIGXFSZ, SIG_IGN);
 	for (; received < count && !status && !stop_signal; received++) {
 		struct gpushare_message message;
 		int result = gpushare_channel_receive(stream->channel, &message, 1, timeout);

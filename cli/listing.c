@@ -10,6 +10,7 @@
 
 struct visit {
 	struct gpushare_pool *pool;
+	enum listing_scope scope;
 	struct listing *listing;
 };
 
@@ -37,6 +38,9 @@ static int add_entry(const struct gpushare_object_info *info, const struct gpush
 	struct gpushare_channel_info channel;
 	struct entry *entry;
 
+	if (visit->scope == ALL_BUT_IDLE && info->kind == GPUSHARE_KIND_OBJECT && !holder_count &&
+	    !(info->flags & GPUSHARE_ON_GPU))
+		return 0;
 	if (is_channel) {
 		int error = gpushare_pool_get_channel_info(visit->pool, &info->ref, &channel);
 
@@ -79,9 +83,9 @@ static int compare_entries(const void *left, const void *right)
 	return order ?: (a->ref.serial > b->ref.serial) - (a->ref.serial < b->ref.serial);
 }
 
-int listing_take(struct gpushare_pool *pool, struct listing *listing)
+int listing_take(struct gpushare_pool *pool, enum listing_scope scope, struct listing *listing)
 {
-	struct visit visit = { pool, listing };
+	struct visit visit = { pool, scope, listing };
 
 	*listing = (struct listing){ .taken_at = monotonic_ns() };
 	if (gpushare_pool_get_info(pool, &listing->pool) ||

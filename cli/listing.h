@@ -34,8 +34,13 @@ struct listing {
 	size_t capacity;
 };
 
+enum listing_scope {
+	EVERYTHING,
+	ALL_BUT_IDLE, /* leaves out the objects in host memory that nobody holds */
+};
+
 /* Reports its own failure and returns the exit status. */
-int listing_take(struct gpushare_pool *pool, struct listing *listing);
+int listing_take(struct gpushare_pool *pool, enum listing_scope scope, struct listing *listing);
 void listing_free(struct listing *listing);
 /* The same thing in another snapshot, or NULL. */
 const struct entry *listing_find(const struct listing *listing, const struct entry *entry);

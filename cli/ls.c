@@ -32,7 +32,7 @@ static int ls(struct gpushare_pool *pool, char **operands)
 	bool first = true;
 
 	(void)operands;
-	if (listing_take(pool, &listing))
+	if (listing_take(pool, EVERYTHING, &listing))
 		return 1;
 	if (want_json) {
 		print_json(&listing);

@@ -153,14 +153,17 @@ static int parse_flags(int argc, char **argv)
 /* Whether @word is some command's option, maybe abbreviated, whose value is the next word. */
 static bool wants_value(const char *word)
 {
+	size_t length;
+
 	if (strncmp(word, "--", 2) || !word[2])
 		return false;
+	word += 2;
+	length = strlen(word);
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
 		const struct flag *flags[ALL_FLAGS_MAX];
 
 		for (size_t at = gather_flags(commands[i], flags); at--;)
-			if (flags[at]->value &&
-			    !strncmp(flags[at]->name, word + 2, strlen(word + 2)))
+			if (flags[at]->value && !strncmp(flags[at]->name, word, length))
 				return true;
 	}
 	return false;
@@ -239,11 +242,18 @@ static void occupy_standard_fds(void)
 			exit(EXIT_FAILURE);
 }
 
+/* With a handler, a write past `ulimit -f` fails with a message. Unlike SIG_IGN, exec drops it. */
+static void on_file_limit(int number)
+{
+	(void)number;
+}
+
 int main(int argc, char **argv)
 {
 	int status;
 
 	occupy_standard_fds();
+	signal(SIGXFSZ, on_file_limit);
 	status = choose_command(&argc, argv) ?: parse_flags(argc, argv);
 	if (status)
 		return status;

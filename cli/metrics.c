@@ -151,7 +151,7 @@ static int metrics(struct gpushare_pool *pool, char **operands)
 	struct listing listing;
 
 	(void)operands;
-	if (listing_take(pool, &listing))
+	if (listing_take(pool, ALL_BUT_IDLE, &listing))
 		return 1;
 	listing.pool.clients--;
 	for (size_t i = 0; i < ARRAY_SIZE(pool_metrics); i++) {

@@ -257,7 +257,7 @@ static int write_object(struct gpushare_object *object, int fd, const char *labe
 		progress_start();
 	for (uint64_t done = 0; done < size; done += step) {
 		progress_update(done, size);
-		if (gpushare_object_write_fd(object, done, MIN(step, size - done), fd))
+		if (gpushare_object_write_fd(object, done, MIN(step, size - done), fd, NULL))
 			return fail("%s: %s", label, gpushare_last_error());
 	}
 	progress_clear();

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -15,8 +16,8 @@
 #define EXIT_NOT_FOUND 127
 #define EXIT_SIGNALLED 128
 
-/* Clear of the fds that scripts redirect. */
-#define BOOKING_FD_FROM 100
+/* Clear of the fds that scripts redirect, and within the limit. */
+#define BOOKING_FD_FROM MIN(100, getdtablesize() / 2)
 
 static uint64_t size;
 static bool exclusive;

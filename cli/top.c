@@ -174,7 +174,7 @@ static int top(struct gpushare_pool *pool, char **operands)
 	bool on_screen = !want_json && isatty(STDOUT_FILENO);
 	struct listing before;
 	struct listing now;
-	int status = listing_take(pool, &before);
+	int status = listing_take(pool, ALL_BUT_IDLE, &before);
 
 	(void)operands;
 	catch_stop_signals();
@@ -185,7 +185,7 @@ static int top(struct gpushare_pool *pool, char **operands)
 	for (uint64_t frame = 0; !status && frame < count; frame++) {
 		if (fflush(stdout) || !pause_between_frames(on_screen))
 			break;
-		status = listing_take(pool, &now);
+		status = listing_take(pool, ALL_BUT_IDLE, &now);
 		if (status)
 			break;
 		if (on_screen) {

@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: MIT
+import contextlib
 import json
 import os
 import signal
@@ -24,6 +25,16 @@ def wait_until(condition):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.01)
     return result
+
+
+def read_all(fd):
+    """Closes fd. A terminal gives its output in pieces, and ends with an error."""
+    data = b""
+    with contextlib.suppress(OSError):
+        while piece := os.read(fd, 65536):
+            data += piece
+    os.close(fd)
+    return data
 
 
 class Command:

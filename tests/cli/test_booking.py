@@ -2,6 +2,7 @@
 """run, on tests/nvml/fake_nvml.c, and keeper."""
 
 import os
+import resource
 import signal
 import sys
 
@@ -38,6 +39,13 @@ def test_run_passes_on_how_the_command_ended(gpushare):
     assert "nothing-here" in gpushare.fails("run", "--exclusive", "nothing-here", status=127)
     gpushare.fails("run", "--exclusive", "/dev/null", status=126)
     assert states(gpushare) == []
+
+
+def test_run_works_under_a_low_limit_of_open_files(gpushare):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
+
+    assert gpushare("run", "--exclusive", "echo", "ran", preexec_fn=limit) == b"ran\n"
 
 
 def test_run_refuses_what_cannot_be_booked(gpushare):

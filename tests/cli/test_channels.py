@@ -164,3 +164,11 @@ def test_rm_ends_a_waiting_recv(gpushare):
     wait_until(lambda: gpushare.entry("c")["consumers"])
     gpushare("rm", "c")
     assert recv.wait(PATIENCE) == 0
+
+
+def test_send_says_when_a_broadcast_has_no_subscriber(gpushare):
+    gpushare("channel", "c", "--slots", "4", "--slot-size", "1", "--mode", "broadcast")
+    assert b"no subscriber" in gpushare.run("send", "c", "-", status=0, data=b"a")[1]
+    gpushare.start("recv", "c")
+    wait_until(lambda: gpushare.entry("c")["consumers"])
+    assert gpushare.run("send", "c", "-", status=0, data=b"b") == (b"", b"")

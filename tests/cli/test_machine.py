@@ -102,7 +102,9 @@ def test_a_machine_with_no_module_is_not_told_to_mend_it(machine):
 
 def test_a_small_dev_shm_is_an_error_and_not_a_crash(machine):
     assert "/dev/shm" in machine.fails("create", "a", "100M")
-    assert "/dev/shm" in machine.fails("put", "a", "/proc/self/fd/0", data=bytes(70 << 20))
+    errors = machine.fails("put", "a", "-", data=bytes(70 << 20))
+    assert "cannot store standard input" in errors
+    assert "/dev/shm" in errors
 
 
 def test_a_pipe_may_fill_most_of_the_pool(machine):

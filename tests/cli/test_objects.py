@@ -2,12 +2,13 @@
 import json
 import os
 import pty
+import resource
 import signal
 import time
 from pathlib import Path
 
 import pytest
-from conftest import PATIENCE, wait_until
+from conftest import PATIENCE, read_all, wait_until
 
 MIB = 1 << 20
 
@@ -173,8 +174,7 @@ def test_progress_is_for_terminals_only(gpushare, on_terminal):
     os.close(theirs)
     time.sleep(0.2)
     put.communicate(b"n" * MIB, timeout=PATIENCE)
-    shown = os.read(ours, 65536)
-    os.close(ours)
+    shown = read_all(ours)
     assert (b"iB/s" in shown and shown.endswith(b"\r\x1b[K")) if on_terminal else shown == b""
 
 
@@ -192,3 +192,12 @@ def test_create_at_an_offset_of_a_shared_pool(gpushare):
     assert gpushare.entry("a")["offset"] == 0x401000
     assert gpushare("get", "a") == bytes(8192)
     assert "another object" in gpushare.fails("create", "b", "8K", "--offset", "0x401000")
+
+
+def test_a_limit_on_file_size_is_an_error_and_no_signal(gpushare, tmp_path):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (MIB, MIB))
+
+    assert "too large" in gpushare.fails("ls", preexec_fn=limit)
+    gpushare("create", "a", "2M")
+    assert "too large" in gpushare.fails("get", "a", tmp_path / "copy", preexec_fn=limit)

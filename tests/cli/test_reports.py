@@ -5,7 +5,7 @@ import pty
 import re
 import termios
 
-from conftest import BUILD, PATIENCE, wait_until
+from conftest import BUILD, PATIENCE, read_all, wait_until
 
 GIB = 1 << 30
 GPU0 = "GPU-a0a0a0a0-a0a0-a0a0-a0a0-a0a0a0a0a0a0"
@@ -111,11 +111,7 @@ def test_top_keeps_its_figures_in_the_window_beside_a_long_name(gpushare):
     termios.tcsetwinsize(theirs, (24, 64))
     gpushare("top", "--count", "0", stdout=theirs)
     os.close(theirs)
-    screen = b""
-    while not screen.endswith(b"\x1b[J"):
-        screen += os.read(ours, 4096)
-    os.close(ours)
-    row = re.search(r"\.\.\.名+/left +queue +0.0 +0/8[^\r]*", screen.decode())[0]
+    row = re.search(r"\.\.\.名+/left +queue +0.0 +0/8[^\r]*", read_all(ours).decode())[0]
     assert len(row) + row.count("名") == 64
 
 
