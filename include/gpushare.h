@@ -292,14 +292,14 @@ int gpushare_object_get_info(const struct gpushare_object *object,
 void gpushare_copy(void *to, const void *from, uint64_t size);
 
 /*
- * Copy between a file and an object at the speed of memory, on several threads. The file is read
- * or written from its position, which advances. _read returns the count in @done, which is short
- * only at the end of the file.
+ * Copy between a file and an object, from the file's position, which advances. Large files are read
+ * on several threads. @done gets the count, also after a failure, so a call that gives -EINTR can be
+ * resumed. A read is short only at the end of the file. A write's @done may be NULL.
  */
 int gpushare_object_read_fd(struct gpushare_object *object, uint64_t offset, uint64_t size, int fd,
 			    uint64_t *done);
-int gpushare_object_write_fd(struct gpushare_object *object, uint64_t offset, uint64_t size,
-			     int fd);
+int gpushare_object_write_fd(struct gpushare_object *object, uint64_t offset, uint64_t size, int fd,
+			     uint64_t *done);
 
 /* Device pools only; -EPERM without CAP_SYS_ADMIN. */
 int gpushare_object_phys_addr(const struct gpushare_object *object, uint64_t *address);

@@ -29,6 +29,7 @@ struct audit {
 	uint64_t used, blocks, objects, linked, filed, bookings, dying, live_records, live_holds;
 	bool out_of_memory;
 	char subject[GPUSHARE_NAME_MAX + 32];
+	char previous[FAULT_SIZE];
 	uint64_t fault_count;
 	char faults[FAULTS_KEPT][FAULT_SIZE]; /* reported once the lock is let go */
 };
@@ -42,6 +43,9 @@ GS_PRINTF(2) static void fault(struct audit *audit, const char *format, ...)
 	va_start(args, format);
 	vsnprintf(text + at, sizeof(text) - at, format, args);
 	va_end(args);
+	if (strcmp(text, audit->previous) == 0)
+		return;
+	memcpy(audit->previous, text, sizeof(text));
 	if (audit->fault_count < FAULTS_KEPT)
 		gs_text_escape(audit->faults[audit->fault_count], FAULT_SIZE, text);
 	audit->fault_count++;
@@ -319,13 +323,13 @@ int gpushare_pool_check(struct gpushare_pool *pool,
 	snprintf(audit->subject, sizeof(audit->subject), "the pool");
 	err = gs_sweep(pool);
 	if (err == -EUCLEAN)
-		fault(audit, "recovery failed: %s", gpushare_last_error());
+		fault(audit, "recovery failed: %s", gs_last_damage());
 	if (!err || err == -EUCLEAN) {
 		err = gs_lock(pool);
 		if (!err)
 			err = gs_unlock(pool, run(audit));
 		if (err == -EUCLEAN)
-			fault(audit, "%s", gpushare_last_error());
+			fault(audit, "%s", gs_last_damage());
 	}
 	if (!audit->out_of_memory && audit->fault_count) {
 		for (uint64_t i = 0; report && i < gs_min(audit->fault_count, FAULTS_KEPT); i++)

@@ -33,13 +33,29 @@ void gs_gate_leave(int control_fd)
 	lock_bytes(control_fd, F_OFD_SETLK, F_UNLCK, 0, 1);
 }
 
+/* Any one lock leads to its client, which may hold nothing and so be in no listing. */
+static int fail_in_use(int control_fd)
+{
+	struct flock lock = { .l_type = F_WRLCK };
+	struct gs_client client;
+
+	if (fcntl(control_fd, F_OFD_GETLK, &lock) || lock.l_type == F_UNLCK ||
+	    pread(control_fd, &client, sizeof(client),
+		  offsetof(struct gs_control, clients) +
+			  gs_id_slot(lock.l_start) * sizeof(client)) != sizeof(client))
+		return gs_fail(EBUSY, "processes have it open");
+	return gs_fail(
+		EBUSY,
+		"processes have it open, such as %.15s (PID %d); `gpushare ls` shows the holders",
+		client.command, client.pid);
+}
+
 int gs_gate_take_all(int control_fd)
 {
 	if (!lock_bytes(control_fd, F_OFD_SETLK, F_WRLCK, 0, 0))
 		return 0;
-	if (errno == EAGAIN)
-		return gs_fail(EBUSY, "processes have it open; `gpushare ls` shows the holders");
-	return gs_fail_errno("cannot lock the control file");
+	return errno == EAGAIN ? fail_in_use(control_fd) :
+				 gs_fail_errno("cannot lock the control file");
 }
 
 /* F_WRLCK or F_UNLCK, or -1 if there is no telling. */

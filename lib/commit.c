@@ -14,9 +14,6 @@
 #define MADV_COLLAPSE 25
 #endif
 
-/* Less than this cannot be told from the noise in the kernel's estimate of free RAM. */
-#define RAM_CHECK_FROM (16ULL << 20)
-
 static uint64_t filesystem_free(const struct gpushare_pool *pool)
 {
 	struct statvfs filesystem;
@@ -162,7 +159,7 @@ int gs_data_commit(struct gpushare_pool *pool, char *address, uint64_t offset, u
 	room = filesystem_free(pool);
 	if (size > room)
 		return fail_full(pool, room);
-	ram = size >= RAM_CHECK_FROM ? ram_free() : UINT64_MAX;
+	ram = ram_free();
 	if (size > ram)
 		return gs_fail(ENOSPC, "only %s of RAM is available; free some, or remove objects",
 			       GS_SIZE(ram));

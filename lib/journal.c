@@ -10,8 +10,16 @@
 #define LOCK_SLICE (10 * GS_MS)
 #define EXPOSE_STEP (64ULL << 10) /* a whole number of pages on every CPU */
 
+static _Thread_local const char *last_damage = "";
+
+const char *gs_last_damage(void)
+{
+	return last_damage;
+}
+
 int gs_fail_damaged(const struct gpushare_pool *pool, const char *what)
 {
+	last_damage = what;
 	return gs_fail(EUCLEAN,
 		       "%s is damaged (%s); `gpushare check` tells more, and `gpushare destroy` "
 		       "clears it",

@@ -24,6 +24,8 @@ int gs_commit(struct gpushare_pool *pool);
 /* Notes what is wrong with the control file, and returns -EUCLEAN. */
 int gs_damaged(struct gpushare_pool *pool, const char *what);
 int gs_fail_damaged(const struct gpushare_pool *pool, const char *what);
+/* The @what of this thread's last -EUCLEAN. */
+const char *gs_last_damage(void);
 
 void gs_set32(struct gpushare_pool *pool, uint32_t *field, uint32_t value);
 void gs_set64(struct gpushare_pool *pool, uint64_t *field, uint64_t value);

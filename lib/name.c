@@ -239,8 +239,13 @@ int gs_object_open_ref(struct gpushare_object *object, const struct gpushare_ref
 				use_ticket(pool, ref);
 			break;
 		}
-		err = gs_unlock(pool,
-				record ? 0 : gs_fail(ENOENT, "it is gone, or not yet published"));
+		err = gs_unlock(
+			pool,
+			record ?
+				0 :
+				gs_fail(ENOENT,
+					"it is gone, or not yet published; a reference holds it only "
+					"until it is first opened or its sender exits"));
 		if (!err)
 			err = gs_recover(pool, dead);
 	}

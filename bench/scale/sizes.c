@@ -66,7 +66,7 @@ static int64_t write_file(void)
 {
 	struct gpushare_object *object = open_stored();
 	int fd = SYS(open(".", O_WRONLY | O_TMPFILE | O_CLOEXEC, 0600));
-	int64_t time = TIME(OK(gpushare_object_write_fd(object, 0, size, fd)));
+	int64_t time = TIME(OK(gpushare_object_write_fd(object, 0, size, fd, NULL)));
 
 	gpushare_object_close(object);
 	close(fd);

@@ -120,14 +120,15 @@ struct file_copy {
 	struct gpushare_object *object;
 	uint64_t size, done;
 	int fd;
+	bool reads;
 };
 
-static int read_rest(void *context, int64_t Py_UNUSED(timeout))
+static int copy_rest(void *context, int64_t Py_UNUSED(timeout))
 {
 	struct file_copy *copy = context;
 	uint64_t done = 0;
-	int result = gpushare_object_read_fd(copy->object, copy->done, copy->size - copy->done,
-					     copy->fd, &done);
+	int result = (copy->reads ? gpushare_object_read_fd : gpushare_object_write_fd)(
+		copy->object, copy->done, copy->size - copy->done, copy->fd, &done);
 
 	copy->done += done;
 	return result;
@@ -152,11 +153,7 @@ static int copy_file(struct owner *self, PyObject *file, bool reads, struct file
 			PyErr_SetFromErrnoWithFilenameObject(PyExc_OSError, file);
 		return -1;
 	}
-	if (reads)
-		result = wait_for(read_rest, copy, GPUSHARE_FOREVER, NULL);
-	else
-		result = check(WITHOUT_GIL(
-			gpushare_object_write_fd(copy->object, 0, copy->size, copy->fd)));
+	result = wait_for(copy_rest, copy, GPUSHARE_FOREVER, NULL);
 	if (is_path && close(copy->fd) && !result) {
 		PyErr_SetFromErrnoWithFilenameObject(PyExc_OSError, file);
 		return -1;
@@ -166,7 +163,9 @@ static int copy_file(struct owner *self, PyObject *file, bool reads, struct file
 
 static PyObject *file_method(struct owner *self, PyObject *file, bool reads)
 {
-	struct file_copy copy = { .object = self->object, .size = self->view.nbytes };
+	struct file_copy copy = { .object = self->object,
+				  .size = self->view.nbytes,
+				  .reads = reads };
 	int result;
 
 	if (view_check(&self->view))

@@ -79,7 +79,7 @@ static void tour_files(void)
 
 	retry(gpushare_object_create(client, NULL, 9 * MIB, NULL, &object));
 	fill(gpushare_object_data(object), 64, 1);
-	retry(lseek(fd, 0, SEEK_SET) + gpushare_object_write_fd(object, 0, 8 * MIB, fd));
+	retry(lseek(fd, 0, SEEK_SET) + gpushare_object_write_fd(object, 0, 8 * MIB, fd, NULL));
 	retry(lseek(fd, 0, SEEK_SET) + gpushare_object_read_fd(object, MIB, 8 * MIB, fd, &done));
 	assert_true(done == 8 * MIB &&
 		    is_filled((char *)gpushare_object_data(object) + MIB, 64, 1));

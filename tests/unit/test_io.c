@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Copying between objects and files. */
 #include <sys/mman.h>
+#include <sys/time.h>
 
 #include "harness.h"
 
@@ -12,7 +13,7 @@ TEST(files_are_copied_from_their_position_on_threads, ON_ALL)
 	int fd = memfd_create("file", MFD_CLOEXEC);
 
 	must(write(fd, "head", 4) == 4);
-	ok(gpushare_object_write_fd(from, 0, size, fd));
+	ok(gpushare_object_write_fd(from, 0, size, fd, NULL));
 	assert_int_equal(lseek(fd, 0, SEEK_CUR), size + 4);
 	lseek(fd, 4, SEEK_SET);
 	ok(gpushare_object_read_fd(to, 5, size + 10, fd, &done));
@@ -23,15 +24,15 @@ TEST(files_are_copied_from_their_position_on_threads, ON_ALL)
 
 	/* Appending ignores offsets, so the pieces must not overtake each other. */
 	must(!ftruncate(fd, 0) && !fcntl(fd, F_SETFL, O_APPEND));
-	ok(gpushare_object_write_fd(from, 0, size, fd));
+	ok(gpushare_object_write_fd(from, 0, size, fd, NULL));
 	lseek(fd, 0, SEEK_SET);
 	ok(gpushare_object_read_fd(to, 0, size + 1, fd, &done));
 	assert_true(done == size && is_filled(data, size, 1));
 
-	assert_true(gpushare_object_write_fd(from, 1, size, fd) < 0);
+	assert_true(gpushare_object_write_fd(from, 1, size, fd, NULL) < 0);
 	assert_true(gpushare_object_read_fd(to, UINT64_MAX, 2, fd, &done) < 0);
 	close(fd);
-	gives(gpushare_object_write_fd(from, 0, size, fd), -EBADF);
+	gives(gpushare_object_write_fd(from, 0, size, fd, NULL), -EBADF);
 	gives(gpushare_object_read_fd(to, 0, size, fd, &done), -EBADF);
 	gpushare_object_close(from);
 	gpushare_object_close(to);
@@ -39,7 +40,7 @@ TEST(files_are_copied_from_their_position_on_threads, ON_ALL)
 
 static void pour(long fd)
 {
-	ok(gpushare_object_write_fd(open_object("a", GPUSHARE_READ_ONLY), 0, 3 * MIB, fd));
+	ok(gpushare_object_write_fd(open_object("a", GPUSHARE_READ_ONLY), 0, 3 * MIB, fd, NULL));
 }
 
 TEST(pipes_are_copied_to_their_end, ON_ALL)
@@ -58,4 +59,27 @@ TEST(pipes_are_copied_to_their_end, ON_ALL)
 	join(child);
 	close(ends[0]);
 	gpushare_object_close(to);
+}
+
+static void ignore(int number)
+{
+	(void)number;
+}
+
+TEST(an_interrupted_write_tells_how_far_it_got, ON_SHARED)
+{
+	struct itimerval often = { { 0, 20000 }, { 0, 20000 } };
+	struct gpushare_object *from = publish(NULL, 3 * MIB, 0, 1);
+	uint64_t done;
+	int ends[2];
+
+	must(!pipe(ends));
+	must(!sigaction(SIGALRM, &(struct sigaction){ .sa_handler = ignore }, NULL));
+	must(!setitimer(ITIMER_REAL, &often, NULL));
+	gives(gpushare_object_write_fd(from, 0, 3 * MIB, ends[1], &done), -EINTR);
+	must(!setitimer(ITIMER_REAL, &(struct itimerval){ 0 }, NULL));
+	assert_int_equal(done, fcntl(ends[0], F_GETPIPE_SZ));
+	close(ends[0]);
+	close(ends[1]);
+	gpushare_object_close(from);
 }
