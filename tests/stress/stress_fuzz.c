@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "../unit/calls.h"
 #include "../unit/harness.h"
 
 #define PAGE 4096
@@ -58,13 +59,22 @@ static void hold_a_bit_of_everything(long unused)
 	hang(0);
 }
 
+/* The id places names in the directory, and a seed should always give the same trials. */
+static void seed_pool_id(const struct call *call)
+{
+	if (!strcmp(call->name, "getrandom"))
+		fill((void *)call->arguments[0], call->arguments[1], random_below(UINT64_MAX));
+}
+
 static void make_image(void)
 {
 	struct child child;
 	off_t at = 0, data_at;
 	int fd;
 
+	intercept_calls(NULL, seed_pool_id);
 	remake_pool(32 * MIB);
+	intercept_calls(NULL, NULL);
 	put("small", 100, 0);
 	put("freed", 100, 0);
 	put("paged", 9000, 0);

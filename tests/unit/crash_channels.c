@@ -267,7 +267,8 @@ static void verify_creatable(void)
 	verify_messages();
 }
 
-TEST(creating, ON_PATHS | LENGTHY)
+/* A device zeroes the slots with the CPU, which would be too many steps. */
+TEST(creating, ON_SHARED | LENGTHY)
 {
 	interrupt_each_step(
 		&(struct scenario){ .act = create_channel, .verify = verify_creatable });

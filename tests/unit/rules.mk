@@ -9,7 +9,7 @@
 include tests/unit/harness.mk
 
 UNIT_BINS := $(B)/tests/unit $(B)/tests/unit-faked
-UNIT_VM_BINS := $(UNIT_BINS)
+UNIT_VM_BINS := $(UNIT_BINS) $(B)/tests/unit-crash
 
 .PHONY: unit-packages test-unit test-unit-plain test-unit-asan test-unit-tsan test-crash
 unit-packages:
