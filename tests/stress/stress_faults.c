@@ -23,6 +23,10 @@ static int strike(const struct call *call)
 	left = countdown--;
 	if (left > 0 || (left < 0 && !(lasting && struck)))
 		return 0;
+	/* A creation that cannot clean up either waits seconds for its own memory to be freed. */
+	if (quick && left && !strcmp(call->name, "fallocate") &&
+	    call->arguments[1] & FALLOC_FL_PUNCH_HOLE)
+		return 0;
 	if (!left)
 		set_context("%s failed%s", call->name, lasting ? ", and all after it" : "");
 	struck = true;
