@@ -134,6 +134,19 @@ static int copy_rest(void *context, int64_t Py_UNUSED(timeout))
 	return result;
 }
 
+/* Opening a FIFO waits for its other end. */
+static int open_path(PyObject *file, const struct path *path, int flags)
+{
+	int fd;
+
+	do {
+		fd = WITHOUT_GIL(open(path->text, flags, 0666));
+	} while (fd < 0 && errno == EINTR && !PyErr_CheckSignals());
+	if (fd < 0 && !PyErr_Occurred())
+		PyErr_SetFromErrnoWithFilenameObject(PyExc_OSError, file);
+	return fd;
+}
+
 static int copy_file(struct owner *self, PyObject *file, bool reads, struct file_copy *copy)
 {
 	int flags = O_CLOEXEC | (reads ? O_RDONLY : O_WRONLY | O_CREAT | O_TRUNC);
@@ -146,13 +159,9 @@ static int copy_file(struct owner *self, PyObject *file, bool reads, struct file
 	if ((is_path && to_path(file, &path)) || (reads && view_check_writable(&self->view)) ||
 	    owner_order(self, (struct stream){ 0 }))
 		return -1;
-	copy->fd = is_path ? WITHOUT_GIL(open(path.text, flags, 0666)) :
-			     PyObject_AsFileDescriptor(file);
-	if (copy->fd < 0) {
-		if (is_path)
-			PyErr_SetFromErrnoWithFilenameObject(PyExc_OSError, file);
+	copy->fd = is_path ? open_path(file, &path, flags) : PyObject_AsFileDescriptor(file);
+	if (copy->fd < 0)
 		return -1;
-	}
 	result = wait_for(copy_rest, copy, GPUSHARE_FOREVER, NULL);
 	if (is_path && close(copy->fd) && !result) {
 		PyErr_SetFromErrnoWithFilenameObject(PyExc_OSError, file);

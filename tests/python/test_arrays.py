@@ -227,6 +227,28 @@ def test_files_and_resizing(pool, tmp_path):
         array.read_from(tmp_path / "missing")
 
 
+def test_file_copies_go_on_after_a_handler_that_returns(tmp_path):
+    os.mkfifo(tmp_path / "fifo")
+    output = run_python(
+        """
+        import os, signal, time
+        data = os.urandom(4 << 20)
+        is_writer = os.fork() == 0
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+        if is_writer:
+            time.sleep(0.1)
+            gpushare.Pool().put(None, data).write_to("fifo")
+            os._exit(0)
+        array = gpushare.Pool().array(None, len(data))
+        print(array.read_from("fifo") == len(data), bytes(array) == data, os.wait()[1])
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        """,
+        cwd=tmp_path,
+    )
+    assert output == "True True 0\n"
+
+
 def test_reports(pool, pool_path):
     kept = pool.array("a", (2, 2), "int8", temporary=True)
     (entry,) = pool.list()

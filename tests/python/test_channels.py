@@ -219,15 +219,25 @@ def test_closing_ends_another_threads_wait(channel):
 
 @pytest.mark.parametrize(
     "wait",
-    ["empty.receive()", "full.loan()", "full.send(b'')", "pool.open('a', timeout=None)"],
+    [
+        "empty.receive()",
+        "list(empty)",
+        "full.loan()",
+        "full.send(b'')",
+        "pool.open('a', timeout=None)",
+        "pool.array('unpublished', '4M')",
+        "array.read_from(reader)",
+        "array.write_to(writer)",
+    ],
 )
 def test_ctrl_c_ends_a_wait(wait):
     process = start_python(f"""
-        import signal
+        import os, signal
         signal.signal(signal.SIGINT, signal.default_int_handler)
         pool = gpushare.Pool()
         empty, full = pool.channel(None, 1, 8), pool.channel(None, 1, 8)
         full.send(b"")
+        array, (reader, writer) = pool.create("unpublished", "4M"), os.pipe()
         try:
             print(flush=True)
             {wait}
