@@ -12,14 +12,17 @@ $(STRESS_TESTS): | unit-packages
 $(B)/tests/stress: $(STRESS_TESTS) $(UNIT_HARNESS) $(UNIT_INTERCEPTED)
 	$(call link_test,-ldl)
 
-.PHONY: stress stress-run test-stress
+.PHONY: stress stress-crash stress-run test-stress
 stress-run: $(B)/tests/stress
 	$(RUN_TESTS) $< $(PICK)
 
-stress: $(B)/tests/stress $(B)/tests/unit-crash
-	$(B)/tests/stress
+stress: $(B)/tests/stress
+	$<
 	$(MAKE) $(WITH_ASAN) PICK="'faults/*' 'fuzz/*'" stress-run
-	GPUSHARE_TEST_THOROUGH=1 $(B)/tests/unit-crash
+
+# Pairs every death with every death of its recovery, which takes hours unless PICK narrows it.
+stress-crash: $(B)/tests/unit-crash
+	GPUSHARE_TEST_THOROUGH=1 $< $(PICK)
 
 # After the unit tests, which build in the same folder.
 test-stress: test-unit-asan

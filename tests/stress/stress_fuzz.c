@@ -307,10 +307,8 @@ static void run_trial(long trial)
 {
 	int fd = restore_image();
 
-#ifndef __SANITIZE_ADDRESS__
 	signal(SIGSEGV, abort_trial);
 	signal(SIGBUS, abort_trial);
-#endif
 	expect_end_within(PATIENCE);
 	seed_random(trial);
 	trial_body(fd, trial);
