@@ -181,7 +181,7 @@ static int wait_for(struct gpushare_channel *channel, enum gpushare_role role,
 		    struct gpushare_message *messages, size_t count, int64_t timeout)
 {
 	_Atomic uint32_t *event = &channel->object.ring.header->wake[role];
-	int got = timeout ? spin(channel, role, messages, count, timeout) : -EAGAIN;
+	int got = spin(channel, role, messages, count, timeout);
 	int64_t deadline;
 
 	if (got == -EAGAIN)
@@ -189,9 +189,6 @@ static int wait_for(struct gpushare_channel *channel, enum gpushare_role role,
 	if (got != -EAGAIN)
 		return got;
 	gs_watch_rearm(&channel->watches[role]);
-	if (!timeout)
-		return gs_fail_fast(EAGAIN, role == GPUSHARE_PRODUCER ? "the channel is full" :
-									"the channel is empty");
 	for (deadline = gs_deadline(timeout); got == -EAGAIN;) {
 		uint32_t armed = gs_event_arm(event);
 
@@ -204,6 +201,23 @@ static int wait_for(struct gpushare_channel *channel, enum gpushare_role role,
 			got = gs_channel_try(channel, role, messages, count, true);
 	}
 	return got;
+}
+
+/* Programs poll in a loop, so the time that this takes adds to their latency. */
+static int give_up(struct gpushare_channel *channel, enum gpushare_role role,
+		   struct gpushare_message *messages, size_t count)
+{
+	if (role == GPUSHARE_CONSUMER)
+		atomic_store_explicit(&channel->port.haste, 0, memory_order_relaxed);
+	if (role == GPUSHARE_PRODUCER || gs_ring_patrol_if_due(&channel->object.ring)) {
+		int got = try_hard(channel, role, messages, count);
+
+		if (got != -EAGAIN)
+			return got;
+	}
+	gs_watch_rearm(&channel->watches[role]);
+	return gs_fail_fast(EAGAIN, role == GPUSHARE_PRODUCER ? "the channel is full" :
+								"the channel is empty");
 }
 
 static inline int take(struct gpushare_channel *channel, enum gpushare_role role,
@@ -222,12 +236,16 @@ static inline int take(struct gpushare_channel *channel, enum gpushare_role role
 	if (atomic_load_explicit(&channel->dropped_count, memory_order_relaxed))
 		gs_channel_collect(channel);
 	/* A consumer that is never idle must still find what a dead one held. */
-	if (role == GPUSHARE_CONSUMER)
+	if (role == GPUSHARE_CONSUMER &&
+	    atomic_load_explicit(&channel->port.haste, memory_order_relaxed))
 		gs_ring_patrol_if_due(&channel->object.ring);
 	got = gs_channel_try(channel, role, messages, count, false);
 	if (role == GPUSHARE_CONSUMER && got > 0)
 		note_ready(&channel->port, got);
-	return got == -EAGAIN ? wait_for(channel, role, messages, count, timeout) : got;
+	if (got != -EAGAIN)
+		return got;
+	return timeout ? wait_for(channel, role, messages, count, timeout) :
+			 give_up(channel, role, messages, count);
 }
 
 int gpushare_channel_loan(struct gpushare_channel *channel, struct gpushare_message *messages,
