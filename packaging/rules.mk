@@ -32,5 +32,6 @@ deb:
 	rm -rf $(B)/deb
 	mkdir -p $(B)/deb/gpushare-$(VERSION)
 	cp -R --parents $(DEB_SOURCES) $(B)/deb/gpushare-$(VERSION)
-	cd $(B)/deb/gpushare-$(VERSION) && env -u MAKEFLAGS dpkg-buildpackage --build=binary --no-sign
+	cd $(B)/deb/gpushare-$(VERSION) && env -u MAKEFLAGS \
+		DEB_BUILD_OPTIONS="noautodbgsym $$DEB_BUILD_OPTIONS" dpkg-buildpackage --build=binary --no-sign
 	@ls $(B)/deb/*.deb

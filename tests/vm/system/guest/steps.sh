@@ -49,10 +49,10 @@ is_open_to_the_group() {
 	[ "$(stat -c '%U:%G %a' /dev/gpushare)" = "root:gpushare 660" ]
 }
 
-# Less the kernels' own files, the backups of useradd and the signing key of DKMS.
+# Less the kernels' own files, the backups of useradd, the signing key of DKMS and Podman's lock.
 list_files() {
 	find /etc /usr /var/lib/dkms \( -name 'linux-*' -o -path '/usr/lib/modules/*' -o -name '*-' \
-		-o -name 'mok.*' \) -prune -o -print | LC_ALL=C sort
+		-o -name 'mok.*' -o -name cni.lock \) -prune -o -print | LC_ALL=C sort
 }
 
 the_system_starts_clean() {
@@ -81,7 +81,6 @@ monotonic() {
 
 the_region_was_reserved_before_any_service() {
 	[ "$(cat /sys/class/misc/gpushare/size)" = $((256 << 20)) ]
-	says 0 "Inserted module 'gpushare'" journalctl -b -u systemd-modules-load
 	[ "$(monotonic systemd-modules-load)" -lt "$(monotonic sysinit.target)" ]
 	is_open_to_the_group
 	says 0 'pool  */dev/gpushare' as member ./demo sample

@@ -2,6 +2,8 @@
 /* Objects as RDMA memory regions, between two queue pairs of one soft-RoCE port. */
 #include <infiniband/verbs.h>
 #include <netinet/in.h>
+#include <stdbool.h>
+#include <sys/mman.h>
 
 #include "support.h"
 
@@ -132,27 +134,52 @@ static void a_write_lands_in_an_object(UNUSED void **state)
 	gpushare_object_close(target);
 }
 
-static void a_read_only_object_can_only_be_read(UNUSED void **state)
+static void a_read_fetches_an_object(UNUSED void **state)
 {
 	struct gpushare_object *source = make_source(2);
 	struct gpushare_object *target = make_object("target", SIZE);
+
+	transfer(IBV_WR_RDMA_READ, register_object(target, IBV_ACCESS_LOCAL_WRITE),
+		 register_object(source, IBV_ACCESS_REMOTE_READ));
+	assert_others_read("target", gpushare_object_data(source), SIZE);
+	gpushare_object_close(source);
+	gpushare_object_close(target);
+}
+
+/* Older kernels pin every region for writing, so there no read-only shared mapping registers. */
+static bool shared_memory_registers_read_only(void)
+{
+	void *plain = mmap(NULL, SIZE, PROT_READ, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	struct ibv_mr *region = ibv_reg_mr(domain, plain, SIZE, IBV_ACCESS_REMOTE_READ);
+
+	if (region)
+		ibv_dereg_mr(region);
+	assert_ok(munmap(plain, SIZE));
+	return region;
+}
+
+static void a_read_only_object_registers_as_other_read_only_memory_does(UNUSED void **state)
+{
+	struct gpushare_object *source = make_source(3);
 	struct gpushare_object *view;
+	struct ibv_mr *region;
 
 	assert_gpushare(gpushare_object_open(pool, "source", GPUSHARE_READ_ONLY, 0, &view));
 	assert_null(ibv_reg_mr(domain, gpushare_object_data(view), SIZE, ALL_ACCESS));
-	transfer(IBV_WR_RDMA_READ, register_object(target, IBV_ACCESS_LOCAL_WRITE),
-		 register_object(view, IBV_ACCESS_REMOTE_READ));
-	assert_others_read("target", gpushare_object_data(source), SIZE);
+	region = ibv_reg_mr(domain, gpushare_object_data(view), SIZE, IBV_ACCESS_REMOTE_READ);
+	assert_int_equal(region != NULL, shared_memory_registers_read_only());
+	if (region)
+		ibv_dereg_mr(region);
 	gpushare_object_close(view);
 	gpushare_object_close(source);
-	gpushare_object_close(target);
 }
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_write_lands_in_an_object),
-		cmocka_unit_test(a_read_only_object_can_only_be_read),
+		cmocka_unit_test(a_read_fetches_an_object),
+		cmocka_unit_test(a_read_only_object_registers_as_other_read_only_memory_does),
 	};
 
 	return cmocka_run_group_tests_name("rdma", tests, set_up, close_pool);
