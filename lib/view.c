@@ -4,7 +4,15 @@
 
 #include "backing.h"
 #include "gpumem.h"
+#include "thread.h"
 #include "view.h"
+
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#endif
+
+/* Below this, starting threads costs more than the page faults. */
+#define POPULATE_FROM (512ULL << 20)
 
 /* The driver takes registrations one at a time anyway. */
 static pthread_mutex_t pin_mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -110,6 +118,12 @@ void gs_view_put(struct gpushare_pool *pool, struct gs_view *view)
 	free(view);
 }
 
+static int populate_piece(uint64_t at, uint64_t size, void *base)
+{
+	madvise((char *)base + at, size, MADV_POPULATE_READ);
+	return 0;
+}
+
 int gs_view_pin(struct gs_view *view, void *stream)
 {
 	const struct gs_cuda *cuda = gs_cuda();
@@ -123,6 +137,9 @@ int gs_view_pin(struct gs_view *view, void *stream)
 		return 0;
 	pthread_mutex_lock(&pin_mutex);
 	if (!gs_view_on_gpu(view) || !cuda->is_pinned(view->base)) {
+		/* The driver would take these faults one by one, with the whole machine waiting. */
+		if (view->extent.size >= POPULATE_FROM)
+			gs_parallel(view->extent.size, populate_piece, view->base);
 		err = cuda->pin(view->base, view->extent.size, view->read_only, stream);
 		/* Pairs with gs_view_on_gpu(). */
 		atomic_store_explicit(&view->gpu_epoch, err ? 0 : gs_process_epoch,
