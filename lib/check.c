@@ -223,8 +223,10 @@ static void audit_lists(struct audit *audit)
 		gs_for_each(at, pool, gs_record_link, control->slab_bins[i % 2][i / 2]) {
 			const struct gs_record *slab = gs_record(pool, at);
 
-			filed += slab->kind == GS_KIND_SLAB && slab->cells.bin == i / 2 &&
-				 slab->cells.coarse == i % 2;
+			if (slab->kind != GS_KIND_SLAB || slab->cells.bin != i / 2 ||
+			    slab->cells.coarse != i % 2)
+				fault(audit, "record %u is in the wrong bin", at);
+			filed++;
 		}
 		sound(audit);
 	}
@@ -262,14 +264,6 @@ static void audit_free_lists(struct audit *audit)
 	expect(audit, "the number of free holds", holds, audit->holds - audit->live_holds);
 }
 
-static uint32_t checked_high(struct audit *audit, const struct gs_table *table, uint32_t limit)
-{
-	if (!table->high || (table->high < table->committed && table->high <= limit))
-		return table->high;
-	fault(audit, "a table is larger than its memory");
-	return 0;
-}
-
 /* With the pool lock. */
 static int run(struct audit *audit)
 {
@@ -277,8 +271,10 @@ static int run(struct audit *audit)
 	const struct gs_control *control = pool->control;
 	uint64_t blocks = gs_pool_blocks(pool);
 
-	audit->records = checked_high(audit, &control->records, GS_RECORDS_MAX);
-	audit->holds = checked_high(audit, &control->holds, 2 * GPUSHARE_HOLDS_MAX);
+	if (!gs_tables_are_sane(pool))
+		return -EUCLEAN;
+	audit->records = control->records.high;
+	audit->holds = control->holds.high;
 	audit->block_map = calloc(blocks / 64 + 1, sizeof(uint64_t));
 	audit->heap_map = calloc(GS_HEAP_PAGES / 64, sizeof(uint64_t));
 	audit->slabs = calloc(audit->records + 1, sizeof(struct slab_tally *));

@@ -83,15 +83,30 @@ struct gs_record *gs_record_by_ref(struct gpushare_pool *pool, const struct gpus
 	return record;
 }
 
+static int check_counts(struct gpushare_pool *pool, const struct shape *shape)
+{
+	const struct gs_table *table = table_of(pool, shape);
+
+	if (table->count > table->high || table->high > shape->limit ||
+	    (table->high && table->high >= table->committed) ||
+	    table->committed > shape->limit + GROWTH)
+		return gs_damaged(pool, "a table's counts are wrong");
+	return 0;
+}
+
+bool gs_tables_are_sane(struct gpushare_pool *pool)
+{
+	return !check_counts(pool, &records) && !check_counts(pool, &holds);
+}
+
 /* Sees to it that there is memory for @wanted more entries. */
 static int make_room(struct gpushare_pool *pool, const struct shape *shape, uint32_t wanted)
 {
 	struct gs_table *table = table_of(pool, shape);
 	int err;
 
-	if (table->count > table->high || table->high > shape->limit ||
-	    table->committed > shape->limit + GROWTH)
-		return gs_damaged(pool, "a table's counts are wrong");
+	if (check_counts(pool, shape))
+		return -EUCLEAN;
 	if (table->count + wanted < table->committed)
 		return 0;
 	err = gs_control_commit(pool, shape->at + table->committed * shape->entry_size, GROWTH);

@@ -27,6 +27,8 @@ void gs_hold_free(struct gpushare_pool *pool, uint32_t index);
 /* Points a hold at another record and client. */
 void gs_hold_move(struct gpushare_pool *pool, uint32_t index, uint32_t record, uint32_t client);
 
+/* If not, marks the pool damaged. */
+bool gs_tables_are_sane(struct gpushare_pool *pool);
 /* Gives the tables' memory back if the pool is empty. Commits. */
 void gs_tables_trim(struct gpushare_pool *pool);
 
