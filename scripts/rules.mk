@@ -5,7 +5,7 @@
 
 tracked = $(filter-out python/third_party/%,$(shell git ls-files $(1) 2>/dev/null))
 FORMATTED = $(call tracked,'*.[ch]' '*.cu')
-KERNEL_C = $(shell git grep -l '^.include <linux/module.h>' -- '*.c') kmod/%
+KERNEL_C := kmod/% tests/vm/module/%
 TIDIED = $(filter-out $(KERNEL_C),$(call tracked,'*.c'))
 SCRIPTS = $(shell git grep -I -l -E '^.!.*\<(ba)?sh\>' -- ':!*.md') $(call tracked,'*.bash')
 TIDY_CFLAGS = $(filter-out -Werror,$(ALL_CFLAGS)) $(CUDA_CFLAGS) $(PYTHON_CFLAGS) \
@@ -25,6 +25,9 @@ lint-format:
 lint-tidy:
 	@scripts/need-packages $(TIDY_PACKAGES)
 	@$(MAKE) --no-print-directory $(TIDIED:%=$(B)/tidy/%.ok)
+
+# As its own rule builds it.
+$(B)/tidy/tests/cli/mock_libkmod.c.ok: TIDY_CFLAGS += -Wno-missing-prototypes
 
 $(B)/tidy/%.ok: % .clang-tidy $(wildcard include/*.h lib/*.h)
 	@mkdir -p $(@D)

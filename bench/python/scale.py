@@ -49,11 +49,16 @@ def print_table(title: str, columns: Iterator[tuple[str, Calls]]) -> None:
 
 def count_calls(pool: gpushare.Pool) -> Calls:
     array = pool.open("0")
+
+    def make_and_remove() -> None:
+        pool.array("new", 64)
+        pool.remove("new")
+
     return {
         "Pool()": lambda: gpushare.Pool(pool.path),
         "info": pool.info,
         "list": pool.list,
-        "array, remove": lambda: (pool.array("new", 64), pool.remove("new")),
+        "array, remove": make_and_remove,
         "open": lambda: pool.open("0"),
         "numpy.asarray": lambda: numpy.asarray(array),
         "numpy.from_dlpack": lambda: numpy.from_dlpack(array),

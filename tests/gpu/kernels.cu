@@ -2,7 +2,10 @@
 #include "kernels.h"
 #include "pattern.h"
 
-enum { BLOCKS = 128, THREADS = 256 };
+enum {
+	BLOCKS = 128,
+	THREADS = 256
+};
 
 static __device__ int64_t gpu_now_ns(void)
 {

@@ -47,10 +47,8 @@ struct gpushare_ioc_dmabuf {
 
 #define GPUSHARE_IOC_INFO _IOR(GPUSHARE_IOC_MAGIC, 0x40, struct gpushare_ioc_info)
 /* Returns a new close-on-exec, read-write open file description. */
-#define GPUSHARE_IOC_OPEN_CONTROL \
-	_IOW(GPUSHARE_IOC_MAGIC, 0x41, struct gpushare_ioc_control)
+#define GPUSHARE_IOC_OPEN_CONTROL _IOW(GPUSHARE_IOC_MAGIC, 0x41, struct gpushare_ioc_control)
 /* Returns a close-on-exec dma-buf fd. */
-#define GPUSHARE_IOC_EXPORT_DMABUF \
-	_IOW(GPUSHARE_IOC_MAGIC, 0x42, struct gpushare_ioc_dmabuf)
+#define GPUSHARE_IOC_EXPORT_DMABUF _IOW(GPUSHARE_IOC_MAGIC, 0x42, struct gpushare_ioc_dmabuf)
 
 #endif
