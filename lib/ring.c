@@ -36,33 +36,6 @@ uint64_t gs_ring_size(const struct gs_record *record)
 	return lay_out(record->ring.slots, record->ring.mode).size;
 }
 
-static uint32_t common_divisor(uint32_t a, uint32_t b)
-{
-	while (b) {
-		uint32_t rest = a % b;
-
-		a = b;
-		b = rest;
-	}
-	return a;
-}
-
-/*
- * A consumer's CPU prefetches the lines after those that it reads, which takes them from the
- * producer who is about to fill them. So single loans hop about, by a step that reaches every slot.
- * Slots of middling size stay in order, as uploads gain most from merging those.
- */
-static uint32_t single_step(uint32_t slots, uint64_t stride)
-{
-	uint32_t step = slots * 3 / 8;
-
-	if (!step || (stride >= GS_PAGE && stride < GS_SMALL_MAX))
-		return 1;
-	while (common_divisor(slots, step) != 1)
-		step++;
-	return step;
-}
-
 int gs_ring_attach(struct gpushare_pool *pool, const struct gs_record *record, struct gs_ring *ring)
 {
 	uint32_t slots = record->ring.slots, mode = record->ring.mode;
@@ -89,7 +62,6 @@ int gs_ring_attach(struct gpushare_pool *pool, const struct gs_record *record, s
 		.stride = gs_slot_stride(slot_size),
 		.slot_count = slots,
 		.held_words = parts.held_words,
-		.single_step = single_step(slots, gs_slot_stride(slot_size)),
 		.mode = mode,
 	};
 	return 0;

@@ -75,7 +75,6 @@ struct gs_ring {
 	uint64_t mask;
 	uint64_t slot_size, stride;
 	uint32_t slot_count, held_words;
-	uint32_t single_step; /* from one single loan's slot to the next */
 	enum gpushare_mode mode;
 };
 

@@ -74,7 +74,6 @@ static uint32_t advance(const struct gs_ring *ring, uint32_t slot, uint64_t by)
 {
 	uint64_t next = slot + by;
 
-	next -= next < ring->slot_count ? 0 : ring->slot_count;
 	return next < ring->slot_count ? next : next % ring->slot_count;
 }
 
@@ -98,12 +97,12 @@ static int scan(struct gs_port *port, struct gpushare_message *messages, size_t 
 	const struct gs_ring *ring = port->ring;
 	_Atomic uint32_t *hint = &ring->header->next_slot;
 	uint32_t slot = advance(ring, atomic_load_explicit(hint, memory_order_relaxed), 0);
-	uint32_t step = count == 1 ? ring->single_step : 1, got = 0, backlog = 0;
+	uint32_t got = 0, backlog = 0;
 
 	/* Fetched by a load, the line would have to be fetched again for the claim. */
 	if (count && !thorough)
 		gs_ring_prefetch_slot(ring, slot);
-	for (uint32_t left = ring->slot_count; left; left--, slot = advance(ring, slot, step)) {
+	for (uint32_t left = ring->slot_count; left; left--, slot = advance(ring, slot, 1)) {
 		uint64_t word = atomic_load(&ring->slots[slot].word);
 		enum verdict verdict = judge(ring, slot, word);
 		uint32_t ahead;
@@ -116,9 +115,9 @@ static int scan(struct gs_port *port, struct gpushare_message *messages, size_t 
 			continue;
 		/* Points other producers past all that we hope to take. */
 		if (!got)
-			atomic_store_explicit(hint, advance(ring, slot, count * step),
+			atomic_store_explicit(hint, advance(ring, slot, count),
 					      memory_order_relaxed);
-		ahead = advance(ring, slot, gs_prefetch_distance(count) * step);
+		ahead = advance(ring, slot, gs_prefetch_distance(count));
 		gs_ring_prefetch_slot(ring, ahead);
 		if (count == 1)
 			gs_prefetch_to_write(port->data + ahead * ring->stride);
