@@ -5,6 +5,7 @@
  */
 #include "guest.h"
 
+#include <glob.h>
 #include <signal.h>
 #include <stdatomic.h>
 
@@ -16,8 +17,8 @@
 #define IOCTLS 50000
 #define RACE_SIZE (8 * MIB)
 
-/* KASAN's quarantine and stack depot grow for their own reasons. A leak of 2 MiB a load is 400. */
-#define MEMORY_NOISE (48 * (long)MIB)
+/* Caches and the checkers' tables move by this much. A leak of 2 MiB a load is 400. */
+#define MEMORY_NOISE (8 * (long)MIB)
 
 static struct {
 	atomic_bool stop;
@@ -402,6 +403,22 @@ static void random_ioctls_are_granted_only_when_valid(void **state UNUSED)
 	assert_in_range(granted, IOCTLS / 50, IOCTLS / 2);
 }
 
+/*
+ * Free memory, as if there were no KASAN. That keeps freed objects in a quarantine, which shrinking
+ * a cache empties, and keeps every stack that it has seen, in pools of four pages.
+ */
+static long free_memory_but_for_kasan(void)
+{
+	glob_t caches;
+
+	free_memory();
+	assert_int_equal(glob("/sys/kernel/slab/*/shrink", 0, NULL, &caches), 0);
+	for (size_t i = 0; i < caches.gl_pathc; i++)
+		write_text(caches.gl_pathv[i], "1");
+	globfree(&caches);
+	return free_memory() + number_in(DEBUGFS "stackdepot/stats", "pools:") * 4 * PAGE;
+}
+
 static void nothing_has_leaked(void **state UNUSED)
 {
 	long lost;
@@ -415,7 +432,7 @@ static void nothing_has_leaked(void **state UNUSED)
 	assert_int_equal(number_in("/proc/vmstat", "nr_foll_pin_acquired"),
 			 number_in("/proc/vmstat", "nr_foll_pin_released"));
 
-	lost = free_at_start - free_memory();
+	lost = free_at_start - free_memory_but_for_kasan();
 	print_message("# free memory is %ld KiB below where it began\n", lost / 1024);
 	assert_true(lost < MEMORY_NOISE);
 }
@@ -433,7 +450,7 @@ int main(void)
 
 	srand48(strtol(getenv("SEED") ?: "1", NULL, 0));
 	shared = mmap(NULL, PAGE, PROT_RW, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	free_at_start = free_memory();
+	free_at_start = free_memory_but_for_kasan();
 	cmocka_set_skip_filter(getenv("OMIT"));
 	return cmocka_run_group_tests(tests, allow_failures, NULL);
 }
