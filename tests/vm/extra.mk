@@ -40,8 +40,7 @@ VM_ARM64_TESTS := $(VM_MODULE_TESTS:$(VM)/bin/%=$(VM)/arm64.bin/%)
 
 $(VM)/arm64/vmlinuz: $(VM)/6.12/vmlinuz
 	@scripts/need-packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-system-arm
-	DEBIAN_MIRROR=http://deb.debian.org/debian-security tests/vm/with-suite bookworm-security \
-		arm64 tests/vm/fetch-kernel 6.12-arm64 $(@D)
+	tests/vm/with-suite bookworm-security arm64 tests/vm/fetch-kernel 6.12-arm64 $(@D)
 	cp -a $(VM)/6.12/root/usr/lib/linux-kbuild-*/. $(VM_ARM64_USR)/lib/linux-kbuild-*/
 	cd $(@D) && $(CURDIR)/tests/vm/with-suite bookworm arm64 \
 		apt-get -qq download busybox-static libcmocka0 libcmocka-dev
