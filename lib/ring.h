@@ -196,7 +196,7 @@ struct gs_port {
 	_Atomic uint32_t redo_seen; /* queue: the epoch at which no slot was REDO */
 	_Atomic uint64_t tail; /* a hint for gs_ring_tail() */
 	_Atomic uint64_t offered_at; /* a hint for gs_port_hand_over() */
-	_Atomic uint32_t haste; /* a hint for lag() in take.c */
+	_Atomic uint32_t haste; /* a hint: see take.c */
 	uint64_t expected; /* broadcast and latest: the position that follows our last message */
 };
 

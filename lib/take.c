@@ -9,7 +9,10 @@
 #define PRODUCER_PAUSES 16
 #define KEEP_PATIENCE GS_SECOND
 #define LAG_TIME (4 * GS_US)
-/* Haste rises by one for each message that was ready, and is halved by each wait. */
+/*
+ * Haste rises by one for each message that was ready. A wait halves it and an empty poll clears it;
+ * both of those patrol, so a receive has to only while haste is not 0.
+ */
 #define HASTE_TO_LAG 8
 #define HASTE_MAX 32
 
