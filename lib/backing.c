@@ -15,6 +15,23 @@
 #include "client.h"
 #include "journal.h"
 
+int gs_avoid_standard_fds(int fd)
+{
+	int moved;
+
+	if (fd > STDERR_FILENO)
+		return fd;
+	moved = gs_duplicate(fd);
+	close(fd);
+	return moved;
+}
+
+int gs_duplicate(int fd)
+{
+	fd = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+	return fd < 0 ? gs_fail_errno("cannot duplicate its fd") : fd;
+}
+
 int gs_reopen(int fd, int flags)
 {
 	char path[48];
@@ -22,7 +39,7 @@ int gs_reopen(int fd, int flags)
 	/* /proc/self/fd goes with the main thread. */
 	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
 	fd = open(path, flags | O_CLOEXEC | O_NOCTTY);
-	return fd < 0 ? gs_fail_errno("cannot reopen it through /proc") : fd;
+	return fd < 0 ? gs_fail_errno("cannot reopen it through /proc") : gs_avoid_standard_fds(fd);
 }
 
 int gs_device_get_info(int fd, struct gpushare_ioc_info *info)
@@ -43,7 +60,9 @@ int gs_device_open_control(int fd)
 	struct gpushare_ioc_control request = { 0 };
 
 	fd = ioctl(fd, GPUSHARE_IOC_OPEN_CONTROL, &request);
-	return fd < 0 ? gs_fail_errno("cannot open the device's control file") : fd;
+	if (fd < 0)
+		return gs_fail_errno("cannot open the device's control file");
+	return gs_avoid_standard_fds(fd);
 }
 
 int gs_backing_reopen_control(const struct gpushare_pool *pool)

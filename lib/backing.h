@@ -18,6 +18,12 @@ int gs_device_get_info(int fd, struct gpushare_ioc_info *info);
 int gs_device_open_control(int fd);
 /* Opens the file behind @fd afresh. */
 int gs_reopen(int fd, int flags);
+int gs_duplicate(int fd);
+/*
+ * Consumes @fd and returns one above 2, as the calls above do. A program whose standard output is
+ * closed would otherwise print over the pool's header.
+ */
+int gs_avoid_standard_fds(int fd);
 
 /* Maps at a 2 MiB boundary, which huge pages need. */
 int gs_map_aligned(int fd, uint64_t offset, uint64_t size, bool read_only, char **address);

@@ -121,7 +121,7 @@ static int create_private(uint64_t size)
 		err = gs_fail_errno("cannot seal its size");
 	if (err)
 		close(fd);
-	return err ? err : fd;
+	return err ? err : gs_avoid_standard_fds(fd);
 }
 
 int gpushare_pool_open_private(const struct gpushare_pool_options *options,
@@ -146,10 +146,7 @@ static int copy_fd(int fd)
 		return gs_fail_errno("cannot examine it");
 	if ((fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDWR)
 		return gs_fail(EACCES, "it is not open for reading and writing");
-	if (S_ISREG(file.st_mode))
-		return gs_reopen(fd, O_RDWR);
-	fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-	return fd < 0 ? gs_fail_errno("cannot duplicate it") : fd;
+	return S_ISREG(file.st_mode) ? gs_reopen(fd, O_RDWR) : gs_duplicate(fd);
 }
 
 int gpushare_pool_open_fd(int fd, struct gpushare_pool **pool)
