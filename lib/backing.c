@@ -116,7 +116,7 @@ static int format(int fd, enum gpushare_backing backing, uint64_t size)
 
 	if (size > GS_BLOCKS_MAX * GS_BLOCK)
 		return gs_fail(EFBIG, "a pool holds at most %s", GS_SIZE(GS_BLOCKS_MAX * GS_BLOCK));
-	if (TEMP_FAILURE_RETRY(fallocate(fd, 0, 0, fixed_size(size))))
+	if (gs_allocate(fd, 0, fixed_size(size)))
 		return gs_fail_errno("cannot get %s for its directory", GS_SIZE(fixed_size(size)));
 	if (getrandom(&identity.id, sizeof(identity.id), GRND_INSECURE) < 0 ||
 	    pwrite(fd, &identity, sizeof(identity), 0) < 0 ||

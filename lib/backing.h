@@ -28,6 +28,8 @@ int gs_avoid_standard_fds(int fd);
 /* Maps at a 2 MiB boundary, which huge pages need. */
 int gs_map_aligned(int fd, uint64_t offset, uint64_t size, bool read_only, char **address);
 
+/* Gives a range of a file its memory. A failure sets errno, returns -errno and has no message. */
+int gs_allocate(int fd, uint64_t offset, uint64_t size);
 int gs_control_commit(struct gpushare_pool *pool, uint64_t offset, uint64_t size);
 int gs_control_punch(struct gpushare_pool *pool, uint64_t offset, uint64_t size);
 

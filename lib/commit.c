@@ -14,6 +14,8 @@
 #define MADV_COLLAPSE 25
 #endif
 
+#define ALLOCATE_STEP_MIN (64ULL << 10)
+
 static uint64_t filesystem_free(const struct gpushare_pool *pool)
 {
 	struct statvfs filesystem;
@@ -83,21 +85,35 @@ static int fail_commit(const struct gpushare_pool *pool, int err, uint64_t avail
 	return gs_fail_errno("cannot get the memory");
 }
 
-static int allocate(int fd, int mode, uint64_t offset, uint64_t size)
+/*
+ * Older kernels undo a whole fallocate() when any signal arrives, so one that outlasts the period
+ * of a timer would never end. Each interruption halves the step.
+ */
+int gs_allocate(int fd, uint64_t offset, uint64_t size)
 {
-	return TEMP_FAILURE_RETRY(fallocate(fd, mode, offset, size)) ? -errno : 0;
+	for (uint64_t end = offset + size, step = size; offset < end;) {
+		if (!fallocate(fd, 0, offset, gs_min(step, end - offset)))
+			offset += step;
+		else if (errno == EINTR)
+			step = gs_max(step / 2, ALLOCATE_STEP_MIN);
+		else
+			return -errno;
+	}
+	return 0;
 }
 
 static int punch(int fd, uint64_t offset, uint64_t size)
 {
-	if (allocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size))
+	const int mode = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
+
+	if (TEMP_FAILURE_RETRY(fallocate(fd, mode, offset, size)))
 		return gs_fail_errno("cannot give memory back");
 	return 0;
 }
 
 int gs_control_commit(struct gpushare_pool *pool, uint64_t offset, uint64_t size)
 {
-	int err = allocate(pool->control_fd, 0, offset, size);
+	int err = gs_allocate(pool->control_fd, offset, size);
 
 	return err ? fail_commit(pool, err, filesystem_free(pool)) : 0;
 }
@@ -135,7 +151,7 @@ static int collapse_piece(uint64_t at, uint64_t size, void *context)
 	struct commit *commit = context;
 
 	for (uint64_t block = at; block < at + size; block += GS_BLOCK) {
-		int err = allocate(commit->fd, 0, commit->offset + block, 1);
+		int err = gs_allocate(commit->fd, commit->offset + block, 1);
 
 		if (err)
 			return err;
@@ -166,6 +182,6 @@ int gs_data_commit(struct gpushare_pool *pool, char *address, uint64_t offset, u
 	err = gs_parallel(size, collapse_piece, &commit);
 	/* This alone is the guarantee. */
 	if (!err)
-		err = allocate(pool->fd, 0, commit.offset, size);
+		err = gs_allocate(pool->fd, commit.offset, size);
 	return err ? fail_commit(pool, err, room) : 0;
 }

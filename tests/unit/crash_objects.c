@@ -2,6 +2,7 @@
 /* Death at every step of every change to a pool and its objects. */
 #include <sys/wait.h>
 
+#include "calls.h"
 #include "harness.h"
 #include "steps.h"
 
@@ -326,4 +327,26 @@ TEST(making_and_destroying_a_pool, ON_SHARED)
 	size = SMALL;
 	interrupt_each_step(
 		&(struct scenario){ .act = make_and_destroy_another, .verify = verify_another });
+}
+
+/* As Linux 5.15 treats a process with a fast timer: a long fallocate() is undone each time. */
+static int interrupt_long_allocations(const struct call *call)
+{
+	bool allocates = !strcmp(call->name, "fallocate") && !call->arguments[1];
+
+	return allocates && call->arguments[3] > (long)(256 * KIB) ? EINTR : 0;
+}
+
+TEST(frequent_signals_do_not_stall_a_creation, ON_SPARSE)
+{
+	struct gpushare_object *object;
+
+	expect_end_within(PATIENCE);
+	intercept_calls(interrupt_long_allocations, NULL);
+	remake_pool(POOL_SIZE);
+	gpushare_channel_close(make_channel(NULL, GPUSHARE_QUEUE, 8192, 64));
+	object = create("a", 33 * MIB, 0);
+	intercept_calls(NULL, NULL);
+	assert_true(committed() >= 34 * MIB);
+	gpushare_object_close(object);
 }
