@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
 #include <sys/vfs.h>
@@ -108,14 +109,30 @@ static uint64_t fixed_size(uint64_t data_size)
 	return sizeof(struct gs_control) + gs_round_up(data_size / GS_BLOCK, 64) / 8;
 }
 
+/* Past the limit the kernel does not just refuse: it sends SIGXFSZ. */
+static int check_file_limit(uint64_t size)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_FSIZE, &limit) || size <= limit.rlim_cur)
+		return 0;
+	return gs_fail(EFBIG, "it needs a sparse file of %s, and `ulimit -f` allows %s; raise that",
+		       GS_SIZE(size), GS_SIZE(limit.rlim_cur));
+}
+
 /* All the rest starts as zeros. The magic goes last, so a killed formatter leaves no pool. */
 static int format(int fd, enum gpushare_backing backing, uint64_t size)
 {
 	struct identity identity = { .format = GS_FORMAT, .backing = backing, .size = size };
 	const uint64_t magic = GS_MAGIC;
+	int err;
 
 	if (size > GS_BLOCKS_MAX * GS_BLOCK)
 		return gs_fail(EFBIG, "a pool holds at most %s", GS_SIZE(GS_BLOCKS_MAX * GS_BLOCK));
+	err = check_file_limit(backing == GPUSHARE_BACKING_DEVICE ? sizeof(identity) :
+								    GPUSHARE_CONTROL_SIZE + size);
+	if (err)
+		return err;
 	if (gs_allocate(fd, 0, fixed_size(size)))
 		return gs_fail_errno("cannot get %s for its directory", GS_SIZE(fixed_size(size)));
 	if (getrandom(&identity.id, sizeof(identity.id), GRND_INSECURE) < 0 ||

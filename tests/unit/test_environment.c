@@ -31,3 +31,20 @@ TEST(a_pool_never_takes_the_place_of_a_closed_standard_fd, ON_ALL)
 {
 	join(fork_child(open_without_standard_fds, 0));
 }
+
+static void make_pools_with_a_file_limit(long unused)
+{
+	struct gpushare_pool *made;
+
+	(void)unused;
+	must(!setrlimit(RLIMIT_FSIZE, &(struct rlimit){ GIB, GIB }));
+	says(gpushare_pool_open(text("%s/another", scratch), NULL, &made), -EFBIG, "ulimit -f");
+	says(gpushare_pool_open_private(NULL, &made), -EFBIG, "ulimit -f");
+	pool = open_pool();
+	put("a", 3 * MIB, 1);
+}
+
+TEST(a_limit_on_file_size_is_an_error_and_no_signal, ON_SHARED)
+{
+	join(fork_child(make_pools_with_a_file_limit, 0));
+}
