@@ -73,17 +73,43 @@ int gs_backing_reopen_control(const struct gpushare_pool *pool)
 	return gs_reopen(pool->fd, O_RDWR);
 }
 
+/* mmap() gives EAGAIN after mlockall(), which our callers would read as "not yet". */
+static int fail_map(uint64_t size)
+{
+	if (errno == EAGAIN)
+		return gs_fail(
+			ENOMEM,
+			"cannot map %s: this process locks its memory, and is at its limit; raise `ulimit -l`",
+			GS_SIZE(size));
+	if (errno == ENOMEM)
+		return gs_fail(
+			ENOMEM,
+			"cannot map %s: close some objects, or raise vm.max_map_count or `ulimit -v`",
+			GS_SIZE(size));
+	return gs_fail_errno("cannot map %s", GS_SIZE(size));
+}
+
+int gs_map_inaccessible(int fd, uint64_t size, void **address)
+{
+	void *start = mmap(NULL, size, PROT_NONE, MAP_SHARED, fd, 0);
+
+	if (start == MAP_FAILED)
+		return fail_map(size);
+	*address = start;
+	return 0;
+}
+
 int gs_map_aligned(int fd, uint64_t offset, uint64_t size, bool read_only, char **address)
 {
 	char *room = mmap(NULL, size + GS_BLOCK, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	char *start;
 
 	if (room == MAP_FAILED)
-		return gs_fail_errno("cannot map %s", GS_SIZE(size));
+		return fail_map(size);
 	start = room + -(uintptr_t)room % GS_BLOCK;
 	if (mmap(start, size, read_only ? PROT_READ : PROT_READ | PROT_WRITE,
 		 MAP_SHARED | MAP_FIXED, fd, offset) == MAP_FAILED) {
-		int err = gs_fail_errno("cannot map %s", GS_SIZE(size));
+		int err = fail_map(size);
 
 		munmap(room, size + GS_BLOCK);
 		return err;
@@ -200,11 +226,11 @@ static int identify(struct gpushare_pool *pool, uint64_t size)
 
 static int map_control(struct gpushare_pool *pool)
 {
-	void *control =
-		mmap(NULL, GPUSHARE_CONTROL_SIZE, PROT_NONE, MAP_SHARED, pool->control_fd, 0);
+	void *control = NULL;
+	int err = gs_map_inaccessible(pool->control_fd, GPUSHARE_CONTROL_SIZE, &control);
 
-	if (control == MAP_FAILED)
-		return gs_fail_errno("cannot map its control file");
+	if (err)
+		return err;
 	pool->control = control;
 	/* A core dump would fill in every hole. */
 	madvise(control, GPUSHARE_CONTROL_SIZE, MADV_DONTDUMP);

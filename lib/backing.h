@@ -25,6 +25,8 @@ int gs_duplicate(int fd);
  */
 int gs_avoid_standard_fds(int fd);
 
+/* Maps the start of a file with PROT_NONE. */
+int gs_map_inaccessible(int fd, uint64_t size, void **address);
 /* Maps at a 2 MiB boundary, which huge pages need. */
 int gs_map_aligned(int fd, uint64_t offset, uint64_t size, bool read_only, char **address);
 

@@ -157,16 +157,11 @@ int gs_client_create(struct gpushare_pool *pool, uint32_t *id)
 /* Consumes @fd, and passes a failure through. */
 static int anchor_fd(int fd, void **anchor)
 {
-	void *page;
-	int err = 0;
+	int err;
 
 	if (fd < 0)
 		return fd;
-	page = mmap(NULL, GS_PAGE, PROT_NONE, MAP_SHARED, fd, 0);
-	if (page == MAP_FAILED)
-		err = gs_fail_errno("cannot map the control file");
-	else
-		*anchor = page;
+	err = gs_map_inaccessible(fd, GS_PAGE, anchor);
 	close(fd);
 	return err;
 }

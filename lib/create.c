@@ -48,7 +48,7 @@ static int place(struct gpushare_pool *pool, struct gs_record *record)
 	return gs_space_take_blocks(pool, record);
 }
 
-/* With the pool lock. -EAGAIN asks for a new slab. */
+/* With the pool lock. */
 static int reserve(struct gpushare_object *object, const struct gs_record *model,
 		   struct gs_binding *binding)
 {
@@ -133,7 +133,7 @@ static int make_slab(struct gpushare_object *slab, bool coarse)
 	return err < 0 ? err : 0;
 }
 
-/* -EEXIST if the name is taken, -EAGAIN for want of a slab. */
+/* -EEXIST if the name is taken, GS_NEEDS_SLAB if no slab has room. */
 static int make(struct gpushare_object *object, const struct gs_record *model)
 {
 	struct gpushare_pool *pool = object->pool;
@@ -164,7 +164,7 @@ static int make_with_room(struct gpushare_object *object, const struct gs_record
 
 	for (;;) {
 		err = make(object, model);
-		if (err == -EAGAIN) {
+		if (err == GS_NEEDS_SLAB) {
 			gs_object_unbind(&slab);
 			err = make_slab(&slab, gs_size_is_coarse(model->size));
 			if (!err)

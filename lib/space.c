@@ -195,7 +195,7 @@ int gs_space_take_cells(struct gpushare_pool *pool, struct gs_record *record)
 	while (bin < GS_SLAB_BINS && !bins[bin])
 		bin++;
 	if (bin == GS_SLAB_BINS)
-		return -EAGAIN;
+		return GS_NEEDS_SLAB;
 	slab = gs_record(pool, bins[bin]);
 	map = gs_record_annex(pool, slab, GS_SLAB_MAP_SIZE);
 	if (!map)

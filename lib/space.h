@@ -10,9 +10,12 @@ struct gs_range {
 	uint64_t offset, size;
 };
 
+/* Below every errno, so that no system call's failure can pass for it. */
+#define GS_NEEDS_SLAB (-4096)
+
 /* These give a new record its place. A record with GPUSHARE_ADOPT names its own offset. */
 int gs_space_take_blocks(struct gpushare_pool *pool, struct gs_record *record);
-/* -EAGAIN if no slab has room. */
+/* GS_NEEDS_SLAB if no slab has room. */
 int gs_space_take_cells(struct gpushare_pool *pool, struct gs_record *record);
 int gs_space_take_annex(struct gpushare_pool *pool, struct gs_record *record, uint64_t size);
 

@@ -48,3 +48,41 @@ TEST(a_limit_on_file_size_is_an_error_and_no_signal, ON_SHARED)
 {
 	join(fork_child(make_pools_with_a_file_limit, 0));
 }
+
+static void skip_under_sanitizers(void)
+{
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+	skip_because("the sanitizers ignore mlockall(), and need mappings of their own");
+#endif
+}
+
+static void lock_future_memory(rlim_t limit)
+{
+	if (setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ limit, limit }))
+		skip_because("this user may not lock that much memory");
+	must(!mlockall(MCL_FUTURE));
+}
+
+static void pass_the_lock_limit(long unused)
+{
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
+	struct __user_cap_data_struct none[2] = { 0 };
+	struct gpushare_object *object;
+	struct gpushare_pool *again;
+
+	(void)unused;
+	expect_end_within(PATIENCE);
+	lock_future_memory(8 * MIB);
+	must(!syscall(SYS_capset, &header, none));
+	says(gpushare_object_create(pool, "b", 16 * MIB, NULL, &object), -ENOMEM, "ulimit -l");
+	says(gpushare_object_open(pool, "a", 0, 0, &object), -ENOMEM, "ulimit -l");
+	says(gpushare_pool_open_fd(gpushare_pool_fd(pool), &again), -ENOMEM, "ulimit -l");
+	put("b", 100, 2);
+}
+
+TEST(a_limit_on_locked_memory_is_an_error, ON_ALL)
+{
+	skip_under_sanitizers();
+	put("a", 16 * MIB, 1);
+	join(fork_child(pass_the_lock_limit, 0));
+}
