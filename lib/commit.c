@@ -163,25 +163,43 @@ static int collapse_piece(uint64_t at, uint64_t size, void *context)
 	return 0;
 }
 
-int gs_data_commit(struct gpushare_pool *pool, char *address, uint64_t offset, uint64_t size,
-		   bool as_is)
+int gs_data_check_room(struct gpushare_pool *pool, uint64_t size)
+{
+	uint64_t room;
+
+	if (pool->backing == GPUSHARE_BACKING_DEVICE)
+		return 0;
+	room = filesystem_free(pool);
+	if (size > room)
+		return fail_full(pool, room);
+	room = ram_free();
+	if (size > room)
+		return gs_fail(ENOSPC, "only %s of RAM is available; free some, or remove objects",
+			       GS_SIZE(room));
+	return 0;
+}
+
+int gs_data_fill(struct gpushare_pool *pool, char *address, uint64_t offset, uint64_t size,
+		 bool as_is)
 {
 	struct commit commit = { address, pool->fd, pool->data_at + offset };
-	uint64_t room, ram;
+	uint64_t room;
 	int err;
 
 	if (pool->backing == GPUSHARE_BACKING_DEVICE)
 		return as_is ? 0 : gs_parallel(size, zero_piece, &commit);
 	room = filesystem_free(pool);
-	if (size > room)
-		return fail_full(pool, room);
-	ram = ram_free();
-	if (size > ram)
-		return gs_fail(ENOSPC, "only %s of RAM is available; free some, or remove objects",
-			       GS_SIZE(ram));
 	err = gs_parallel(size, collapse_piece, &commit);
 	/* This alone is the guarantee. */
 	if (!err)
 		err = gs_allocate(pool->fd, commit.offset, size);
 	return err ? fail_commit(pool, err, room) : 0;
+}
+
+int gs_data_commit(struct gpushare_pool *pool, char *address, uint64_t offset, uint64_t size,
+		   bool as_is)
+{
+	int err = gs_data_check_room(pool, size);
+
+	return err ? err : gs_data_fill(pool, address, offset, size, as_is);
 }

@@ -71,24 +71,28 @@ static int fill(struct gpushare_object *object, const struct gs_record *model,
 {
 	const struct gs_extent *extent = &binding->extent;
 	struct gpushare_pool *pool = object->pool;
+	bool in_slab = extent->serial != object->ref.serial;
 	int err = 0;
 
-	if (binding->annex_size)
+	if (!in_slab && !extent->on_gpu) {
+		/* The dead may be keeping RAM that we are about to need. */
+		gs_sweep_if_due(pool);
+		err = gs_data_check_room(pool, extent->size + binding->annex_size);
+	}
+	if (!err && binding->annex_size)
 		err = gs_control_commit(pool, binding->annex_at, binding->annex_size);
 	if (!err)
 		err = gs_object_map(object, binding, false, true);
 	if (err || extent->on_gpu)
 		return err;
-	if (extent->serial != object->ref.serial) {
+	if (in_slab) {
 		/* To the end of its last cell, which a dma-buf shows. */
 		memset(object->data, 0,
 		       gs_round_up(object->size, gs_cell_size(gs_size_is_coarse(object->size))));
 		return 0;
 	}
-	/* The dead may be keeping RAM that we are about to need. */
-	gs_sweep_if_due(pool);
-	return gs_data_commit(pool, object->view->base, extent->offset, extent->size,
-			      model->flags & GPUSHARE_ADOPT || model->kind == GS_KIND_SLAB);
+	return gs_data_fill(pool, object->view->base, extent->offset, extent->size,
+			    model->flags & GPUSHARE_ADOPT || model->kind == GS_KIND_SLAB);
 }
 
 static void set_spare_slab(struct gpushare_pool *pool, uint32_t hold)

@@ -86,3 +86,26 @@ TEST(a_limit_on_locked_memory_is_an_error, ON_ALL)
 	put("a", 16 * MIB, 1);
 	join(fork_child(pass_the_lock_limit, 0));
 }
+
+static void fill_the_tmpfs_while_locked(long unused)
+{
+	struct gpushare_object *object;
+
+	(void)unused;
+	lock_future_memory(8 * MIB);
+	if (mmap(NULL, GIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == MAP_FAILED)
+		skip_because("this user may not lock that much memory");
+	pool = open_pool();
+	assert_true(committed() < 8 * MIB);
+	put("a", 40 * MIB, 1);
+	says(gpushare_object_create(pool, "b", 40 * MIB, NULL, &object), -ENOSPC, "MiB free");
+}
+
+/* There a mapping takes its memory at once, before the library has asked for any. */
+TEST(a_process_that_locks_its_memory_gets_the_same_room, NO_POOL)
+{
+	skip_under_sanitizers();
+	mount_tmpfs(scratch, "size=64m");
+	remake_pool(0);
+	join(fork_child(fill_the_tmpfs_while_locked, 0));
+}
