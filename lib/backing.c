@@ -234,7 +234,10 @@ static int map_control(struct gpushare_pool *pool)
 	pool->control = control;
 	/* A core dump would fill in every hole. */
 	madvise(control, GPUSHARE_CONTROL_SIZE, MADV_DONTDUMP);
-	if (!gs_control_at(pool, 0, fixed_size(pool->size)))
+	/* Every area now: widening one later moves a boundary, and cannot run out of mappings. */
+	if (!gs_control_at(pool, 0, fixed_size(pool->size)) ||
+	    !gs_control_at(pool, GS_RECORDS_AT, 1) || !gs_control_at(pool, GS_HOLDS_AT, 1) ||
+	    !gs_control_at(pool, GS_HEAP_AT, 1))
 		return gs_fail_errno("cannot map its control file");
 	return 0;
 }

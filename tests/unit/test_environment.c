@@ -109,3 +109,35 @@ TEST(a_process_that_locks_its_memory_gets_the_same_room, NO_POOL)
 	remake_pool(0);
 	join(fork_child(fill_the_tmpfs_while_locked, 0));
 }
+
+static void work_with_no_mapping_left(long last)
+{
+	const size_t page = getpagesize(), pages = 2 << 20;
+	char *room = mmap(NULL, pages * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct gpushare_object *object;
+	size_t at = 1;
+
+	must(room != MAP_FAILED);
+	while (at < pages && !mprotect(room + at * page, page, PROT_READ))
+		at += 2;
+	if (at >= pages)
+		skip_because("vm.max_map_count is too high to reach");
+	/* mmap() may go a little further than mprotect(). */
+	while (mmap(NULL, page, PROT_NONE, MAP_SHARED | MAP_ANONYMOUS, -1, 0) != MAP_FAILED)
+		continue;
+	says(gpushare_object_open(pool, "0", 0, 0, &object), -ENOMEM, "vm.max_map_count");
+	ok(gpushare_pool_remove(pool, text("%ld", last)));
+	ok(gpushare_pool_remove(pool, "c"));
+	must(!munmap(room, pages * page));
+}
+
+TEST(running_out_of_mappings_is_not_damage, ON_SHARED)
+{
+	const long last = 500;
+
+	skip_under_sanitizers();
+	for (long i = 0; i <= last; i++)
+		put(text("%ld", i), 1, i);
+	gpushare_channel_close(make_channel("c", GPUSHARE_QUEUE, 4096, 64));
+	join(spawn(work_with_no_mapping_left, last));
+}
