@@ -159,6 +159,11 @@ static int make(struct gpushare_object *object, const struct gs_record *model)
 	return err;
 }
 
+static bool is_short_of_room(int err, const struct gs_record *model)
+{
+	return err == -ENOSPC || err == -ENOMEM || (err == -EBUSY && model->flags & GPUSHARE_ADOPT);
+}
+
 /* As make(), but sees to slabs, and takes back what the dead hold before it gives up on space. */
 static int make_with_room(struct gpushare_object *object, const struct gs_record *model)
 {
@@ -174,7 +179,7 @@ static int make_with_room(struct gpushare_object *object, const struct gs_record
 			if (!err)
 				continue;
 		}
-		if ((err != -ENOSPC && err != -ENOMEM) || swept)
+		if (!is_short_of_room(err, model) || swept)
 			break;
 		swept = true;
 		set_spare_slab(object->pool, 0);

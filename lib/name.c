@@ -41,8 +41,11 @@ static int evict(struct gpushare_pool *pool, uint32_t index)
 	return gs_hold_new(pool, index, pool->self, true);
 }
 
-/* With the pool lock. Returns the hold on what it replaced, or 0. */
-static int publish(struct gpushare_pool *pool, uint32_t index)
+/*
+ * With the pool lock. Returns the hold on what it replaced, or 0. Does nothing but set *@dead if
+ * that client goes first.
+ */
+static int publish(struct gpushare_pool *pool, uint32_t index, uint32_t *dead)
 {
 	struct gs_record *record = gs_record(pool, index);
 	int replaced = 0;
@@ -50,8 +53,10 @@ static int publish(struct gpushare_pool *pool, uint32_t index)
 	if (!(record->flags & GPUSHARE_UNPUBLISHED))
 		return 0;
 	if (record->name[0] && !(record->flags & GS_LINKED)) {
-		uint32_t rival = gs_directory_find(pool, record->name);
+		uint32_t rival = gs_find_live(pool, record->name, dead);
 
+		if (*dead)
+			return 0;
 		if (rival && !(record->flags & GPUSHARE_REPLACE))
 			return gs_fail(EEXIST,
 				       "cannot publish \"%.255s\": another object took the name",
@@ -72,16 +77,21 @@ static int publish(struct gpushare_pool *pool, uint32_t index)
 int gpushare_object_publish(struct gpushare_object *object)
 {
 	struct gpushare_pool *pool = object->pool;
+	uint32_t dead;
 	int replaced;
 
 	if (object->published)
 		return 0;
-	replaced = gs_object_lock(object);
-	if (replaced)
-		return replaced;
-	replaced = gs_unlock(pool, publish(pool, object->ref.index));
-	if (replaced < 0)
-		return replaced;
+	do {
+		dead = 0;
+		replaced = gs_object_lock(object);
+		if (!replaced)
+			replaced = gs_unlock(pool, publish(pool, object->ref.index, &dead));
+		if (!replaced && dead)
+			replaced = gs_recover(pool, dead);
+		if (replaced < 0)
+			return replaced;
+	} while (dead);
 	object->published = true;
 	gs_event_signal(&pool->control->changed);
 	if (replaced)

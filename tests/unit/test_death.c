@@ -54,6 +54,59 @@ TEST(a_dead_clients_space_is_found_when_needed, ON_ALL)
 	put("a", 4 * MIB, 1);
 }
 
+static const struct gpushare_object_options at_the_start = { .flags = GPUSHARE_ADOPT };
+
+static void adopt_and_hang(long unused)
+{
+	struct gpushare_object *object;
+
+	(void)unused;
+	ok(gpushare_object_create(pool, NULL, 2 * MIB, &at_the_start, &object));
+	hang(0);
+}
+
+TEST(a_dead_clients_range_can_be_adopted, ON_ALL)
+{
+	struct child child = spawn(adopt_and_hang, 0);
+	struct gpushare_object *object;
+
+	hear(child);
+	gives(gpushare_object_create(pool, NULL, 2 * MIB, &at_the_start, &object), -EBUSY);
+	kill_child(child);
+	ok(gpushare_object_create(pool, NULL, 2 * MIB, &at_the_start, &object));
+	gpushare_object_close(object);
+
+	/* Nor does the slab that we keep in reserve stand in the way. */
+	gpushare_object_close(create(NULL, 100, 0));
+	ok(gpushare_object_create(pool, NULL, 2 * MIB, &at_the_start, &object));
+	gpushare_object_close(object);
+}
+
+static void hold_a_temporary_channel(long unused)
+{
+	struct gpushare_channel_options options = { .flags = GPUSHARE_TEMPORARY };
+	struct gpushare_channel *channel;
+
+	(void)unused;
+	ok(gpushare_channel_create(pool, "a", 2, 64, &options, &channel));
+	hang(0);
+}
+
+TEST(a_dead_clients_name_does_not_prevent_publishing, ON_ALL)
+{
+	struct child child = spawn(hold_a_temporary_channel, 0);
+	struct gpushare_object *object;
+
+	hear(child);
+	object = create("a", 100, GPUSHARE_REPLACE);
+	fill(gpushare_object_data(object), 100, 1);
+	says(gpushare_object_publish(object), -EEXIST, "a channel");
+	kill_child(child);
+	ok(gpushare_object_publish(object));
+	gpushare_object_close(object);
+	assert_stored("a", 100, 1);
+}
+
 static void take_a_share(long size)
 {
 	hear(parent);
