@@ -11,14 +11,10 @@
 
 static struct gpushare_channel *new_channel(struct gpushare_pool *pool)
 {
-	struct gpushare_channel *channel = calloc(1, sizeof(*channel));
+	static_assert(!offsetof(struct gpushare_channel, object),
+		      "a channel starts with its object");
 
-	gpushare_pool_collect(pool);
-	if (channel)
-		channel->object.pool = pool;
-	else
-		gs_error_literal("out of memory");
-	return channel;
+	return (struct gpushare_channel *)gs_object_new(pool, sizeof(struct gpushare_channel));
 }
 
 /* A handle with no role and no slot, whose tokens no other handle has given out. */

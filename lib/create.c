@@ -363,7 +363,7 @@ int gpushare_object_create(struct gpushare_pool *pool, const char *name, uint64_
 	if (err)
 		return err;
 	model.offset = options->offset;
-	object = gs_object_new(pool);
+	object = gs_object_new(pool, sizeof(*object));
 	if (!object)
 		return -ENOMEM;
 	err = gs_object_create(object, &model, options->flags & GPUSHARE_OPEN_OR_CREATE,

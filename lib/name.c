@@ -182,7 +182,7 @@ int gs_object_open(struct gpushare_object *object, const char *name, uint32_t ki
 int gpushare_object_open(struct gpushare_pool *pool, const char *name, uint32_t flags,
 			 int64_t timeout, struct gpushare_object **result)
 {
-	struct gpushare_object *object = gs_object_new(pool);
+	struct gpushare_object *object = gs_object_new(pool, sizeof(*object));
 
 	if (!object)
 		return -ENOMEM;
@@ -265,7 +265,7 @@ int gs_object_open_ref(struct gpushare_object *object, const struct gpushare_ref
 int gpushare_object_open_ref(struct gpushare_pool *pool, const struct gpushare_ref *ref,
 			     uint32_t flags, struct gpushare_object **result)
 {
-	struct gpushare_object *object = gs_object_new(pool);
+	struct gpushare_object *object = gs_object_new(pool, sizeof(*object));
 
 	if (!object)
 		return -ENOMEM;

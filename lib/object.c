@@ -87,9 +87,9 @@ void gs_object_unbind(struct gpushare_object *object)
 	*object = (struct gpushare_object){ .pool = pool };
 }
 
-struct gpushare_object *gs_object_new(struct gpushare_pool *pool)
+struct gpushare_object *gs_object_new(struct gpushare_pool *pool, size_t size)
 {
-	struct gpushare_object *object = calloc(1, sizeof(*object));
+	struct gpushare_object *object = calloc(1, size);
 
 	gpushare_pool_collect(pool);
 	if (object)

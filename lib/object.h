@@ -57,8 +57,11 @@ uint64_t gs_record_bytes(const struct gs_record *record);
 int gs_object_fail_unheld(const struct gpushare_object *object);
 /* Takes the pool lock, if the handle has a hold. */
 int gs_object_lock(const struct gpushare_object *object);
-/* A handle for gs_object_create() and the like; NULL, with a message, if memory is short. */
-struct gpushare_object *gs_object_new(struct gpushare_pool *pool);
+/*
+ * A handle for gs_object_create() and the like, at the start of @size bytes of zeros; NULL, with a
+ * message, if memory is short.
+ */
+struct gpushare_object *gs_object_new(struct gpushare_pool *pool, size_t size);
 /* From here to gs_object_free() the handle keeps its pool open, and forked children inherit it. */
 void gs_object_enlist(struct gpushare_object *object);
 void gs_object_free(struct gpushare_object *object);
