@@ -21,23 +21,42 @@ struct slab_tally {
 	uint32_t objects;
 };
 
+/* Following the directory through the records themselves would miss the cache at every step. */
+struct name_tally {
+	uint32_t next, hash;
+	bool unreached; /* it is in the directory, and no bucket has led to it yet */
+};
+
 struct audit {
 	struct gpushare_pool *pool;
 	uint64_t *block_map, *heap_map;
 	struct slab_tally **slabs; /* by record */
+	struct name_tally *names; /* by record */
 	uint32_t records, holds; /* the tables' high marks */
-	uint64_t used, blocks, objects, linked, filed, bookings, dying, live_records, live_holds;
+	uint64_t used, blocks, objects, filed, bookings, dying, live_records, live_holds;
 	bool out_of_memory;
-	char subject[GPUSHARE_NAME_MAX + 32];
+	uint32_t subject; /* the record that faults are about, or 0 for the pool */
 	char previous[FAULT_SIZE];
 	uint64_t fault_count;
 	char faults[FAULTS_KEPT][FAULT_SIZE]; /* reported once the lock is let go */
 };
 
+static int name_subject(struct audit *audit, char text[FAULT_SIZE])
+{
+	const struct gs_record *record;
+
+	if (!audit->subject)
+		return snprintf(text, FAULT_SIZE, "the pool: ");
+	record = gs_record_or_free(audit->pool, audit->subject);
+	if (record->kind == GS_KIND_SLAB)
+		return snprintf(text, FAULT_SIZE, "slab %u: ", audit->subject);
+	return snprintf(text, FAULT_SIZE, "record %u \"%.255s\": ", audit->subject, record->name);
+}
+
 GS_PRINTF(2) static void fault(struct audit *audit, const char *format, ...)
 {
 	char text[FAULT_SIZE];
-	int at = snprintf(text, sizeof(text), "%s: ", audit->subject);
+	int at = name_subject(audit, text);
 	va_list args;
 
 	va_start(args, format);
@@ -155,24 +174,26 @@ static void audit_record(struct audit *audit, uint32_t index)
 
 	if (!record->kind)
 		return;
-	snprintf(audit->subject, sizeof(audit->subject), "record %u \"%.255s\"", index,
-		 record->name);
+	audit->subject = index;
 	audit->live_records++;
 	if (record->name[GPUSHARE_NAME_MAX] || (record->name[0] && gs_name_check(record->name)))
 		fault(audit, "its name is malformed");
 	if (!record->serial || record->serial > pool->control->serial)
 		fault(audit, "its serial was never given out");
-	if (record->kind != GS_KIND_SLAB) {
+	if (record->kind == GS_KIND_SLAB) {
+		tally_of(audit, index);
+	} else {
 		gs_record_describe(pool, index, &info);
 		sound(audit);
 		audit->objects++;
 	}
 	audit_place(audit, record);
 	audit_holds(audit, index, record);
-	if (record->flags & GS_LINKED && gs_directory_find(pool, record->name) != index)
-		fault(audit, "its name does not lead to it");
-	sound(audit);
-	audit->linked += !!(record->flags & GS_LINKED);
+	if (record->flags & GS_LINKED) {
+		audit->names[index] = (struct name_tally){ record->next, record->hash, true };
+		if (record->flags & GS_DYING || record->hash != gs_name_hash(pool, record->name))
+			fault(audit, "its name does not lead to it");
+	}
 	audit->dying += !!(record->flags & GS_DYING);
 	audit->bookings += record->kind == GPUSHARE_KIND_BOOKING;
 	if (gs_record_has_ring(record) && !gs_ring_attach(pool, record, &ring)) {
@@ -187,15 +208,10 @@ static void audit_record(struct audit *audit, uint32_t index)
 static void audit_slab(struct audit *audit, uint32_t index)
 {
 	const struct gs_record *slab = gs_record_or_free(audit->pool, index);
-	const struct slab_tally *tally;
+	const struct slab_tally *tally = audit->slabs[index];
 	const uint64_t *map;
 
-	if (slab->kind != GS_KIND_SLAB)
-		return;
-	snprintf(audit->subject, sizeof(audit->subject), "slab %u", index);
-	tally = tally_of(audit, index);
-	if (!tally)
-		return;
+	audit->subject = index;
 	expect(audit, "its count of objects", slab->cells.objects, tally->objects);
 	expect(audit, "its bin", slab->cells.bin, gs_slab_bin(audit->pool, slab));
 	audit->filed += slab->cells.bin != 0;
@@ -208,17 +224,49 @@ static void audit_slab(struct audit *audit, uint32_t index)
 	sound(audit);
 }
 
+static bool have_one_name(struct audit *audit, uint32_t a, uint32_t b)
+{
+	return audit->names[a].hash == audit->names[b].hash &&
+	       !strncmp(gs_record(audit->pool, a)->name, gs_record(audit->pool, b)->name,
+			GPUSHARE_NAME_MAX);
+}
+
+static void audit_bucket(struct audit *audit, uint32_t bucket)
+{
+	const uint32_t head = audit->pool->control->buckets[bucket];
+	struct name_tally *names = audit->names;
+
+	for (uint32_t at = head; at; at = names[at].next) {
+		if (at > audit->records || !names[at].unreached ||
+		    names[at].hash % GS_BUCKETS != bucket) {
+			fault(audit, "its directory loops, or leads astray to record %u", at);
+			return;
+		}
+		names[at].unreached = false;
+		for (uint32_t earlier = head; earlier != at; earlier = names[earlier].next)
+			if (have_one_name(audit, earlier, at))
+				fault(audit, "records %u and %u have the same name", earlier, at);
+	}
+}
+
+static void audit_directory(struct audit *audit)
+{
+	audit->subject = 0;
+	for (uint32_t bucket = 0; bucket < GS_BUCKETS; bucket++)
+		audit_bucket(audit, bucket);
+	for (uint32_t index = 1; index <= audit->records; index++) {
+		audit->subject = index;
+		if (audit->names[index].unreached)
+			fault(audit, "its name does not lead to it");
+	}
+}
+
 static void audit_lists(struct audit *audit)
 {
 	struct gpushare_pool *pool = audit->pool;
 	const struct gs_control *control = pool->control;
-	uint64_t linked = 0, filed = 0, bookings = 0, holds = 0;
+	uint64_t filed = 0, bookings = 0, holds = 0;
 
-	for (uint32_t bucket = 0; bucket < GS_BUCKETS; bucket++)
-		for (uint32_t at = control->buckets[bucket]; at && linked <= audit->records;
-		     linked++)
-			at = gs_record(pool, at)->next;
-	sound(audit);
 	for (uint32_t i = 0; i < 2 * GS_SLAB_BINS; i++) {
 		gs_for_each(at, pool, gs_record_link, control->slab_bins[i % 2][i / 2]) {
 			const struct gs_record *slab = gs_record(pool, at);
@@ -241,7 +289,6 @@ static void audit_lists(struct audit *audit)
 		    slot >= gs_client_limit(pool))
 			fault(audit, "client %u lies past the last one", slot);
 	}
-	expect(audit, "the number of names in the directory", linked, audit->linked);
 	expect(audit, "the number of slabs in bins", filed, audit->filed);
 	expect(audit, "the number of bookings listed", bookings, audit->bookings);
 	expect(audit, "the number of holds listed by client", holds, audit->live_holds);
@@ -278,14 +325,17 @@ static int run(struct audit *audit)
 	audit->block_map = calloc(blocks / 64 + 1, sizeof(uint64_t));
 	audit->heap_map = calloc(GS_HEAP_PAGES / 64, sizeof(uint64_t));
 	audit->slabs = calloc(audit->records + 1, sizeof(struct slab_tally *));
-	if (!audit->block_map || !audit->heap_map || !audit->slabs)
+	audit->names = calloc(audit->records + 1, sizeof(*audit->names));
+	if (!audit->block_map || !audit->heap_map || !audit->slabs || !audit->names)
 		return gs_fail_memory();
 	for (uint32_t index = 1; index <= audit->records; index++)
 		audit_record(audit, index);
 	for (uint32_t index = 1; index <= audit->records; index++)
-		audit_slab(audit, index);
+		if (audit->slabs[index])
+			audit_slab(audit, index);
+	audit_directory(audit);
 
-	snprintf(audit->subject, sizeof(audit->subject), "the pool");
+	audit->subject = 0;
 	compare(audit, "blocks", control->block_map, audit->block_map, blocks);
 	compare(audit, "heap pages", control->heap_map, audit->heap_map, GS_HEAP_PAGES);
 	expect(audit, "the count of bytes in use", control->used, audit->used);
@@ -302,6 +352,7 @@ static void free_audit(struct audit *audit)
 	for (uint32_t index = 0; audit->slabs && index <= audit->records; index++)
 		free(audit->slabs[index]);
 	free(audit->slabs);
+	free(audit->names);
 	free(audit->heap_map);
 	free(audit->block_map);
 	free(audit);
@@ -316,7 +367,6 @@ int gpushare_pool_check(struct gpushare_pool *pool,
 	if (!audit)
 		return gs_fail_memory();
 	audit->pool = pool;
-	snprintf(audit->subject, sizeof(audit->subject), "the pool");
 	err = gs_sweep(pool);
 	if (err == -EUCLEAN)
 		fault(audit, "recovery failed: %s", gs_last_damage());

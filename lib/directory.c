@@ -5,7 +5,7 @@
 #include "wait.h"
 
 /* FNV-1a, seeded by the pool and then mixed, as its low bits alone are weak. Part of the format. */
-static uint32_t hash_name(const struct gpushare_pool *pool, const char *name)
+uint32_t gs_name_hash(const struct gpushare_pool *pool, const char *name)
 {
 	uint64_t hash = pool->id;
 
@@ -17,7 +17,7 @@ static uint32_t hash_name(const struct gpushare_pool *pool, const char *name)
 /* The field that points at the record named @name, or the 0 that ends its chain. */
 static uint32_t *seek(struct gpushare_pool *pool, const char *name)
 {
-	uint32_t hash = hash_name(pool, name), *at = &pool->control->buckets[hash % GS_BUCKETS];
+	uint32_t hash = gs_name_hash(pool, name), *at = &pool->control->buckets[hash % GS_BUCKETS];
 
 	for (uint32_t steps = 0; *at && !pool->damage; steps++) {
 		struct gs_record *record = gs_record(pool, *at);
@@ -43,7 +43,7 @@ uint32_t gs_directory_find(struct gpushare_pool *pool, const char *name)
 void gs_directory_link(struct gpushare_pool *pool, uint32_t index)
 {
 	struct gs_record *record = gs_record(pool, index);
-	uint32_t hash = hash_name(pool, record->name);
+	uint32_t hash = gs_name_hash(pool, record->name);
 	uint32_t *bucket = &pool->control->buckets[hash % GS_BUCKETS];
 
 	gs_set32(pool, &record->hash, hash);

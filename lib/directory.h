@@ -5,6 +5,8 @@
 
 #include "table.h"
 
+/* Modulo GS_BUCKETS, the bucket of @name. */
+uint32_t gs_name_hash(const struct gpushare_pool *pool, const char *name);
 /* The record that has @name, published or not, or 0. */
 uint32_t gs_directory_find(struct gpushare_pool *pool, const char *name);
 void gs_directory_link(struct gpushare_pool *pool, uint32_t index);
