@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: MIT
 /* Getting memory before it is touched, so that running out is an error and never a SIGBUS. */
 #include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "backing.h"
+#include "ram.h"
 #include "thread.h"
 
 #ifndef MADV_COLLAPSE
@@ -26,45 +26,11 @@ static uint64_t filesystem_free(const struct gpushare_pool *pool)
 	return (uint64_t)filesystem.f_bavail * filesystem.f_frsize;
 }
 
-/* The number after @key in a small text file, or @otherwise. */
-static uint64_t read_number(const char *path, const char *key, uint64_t otherwise)
-{
-	int fd = open(path, O_RDONLY | O_CLOEXEC);
-	char text[4096], *at, *end;
-	ssize_t length;
-	uint64_t value;
-
-	if (fd < 0)
-		return otherwise;
-	length = read(fd, text, sizeof(text) - 1);
-	close(fd);
-	text[length > 0 ? length : 0] = '\0';
-	at = strstr(text, key);
-	if (!at)
-		return otherwise;
-	at += strlen(key);
-	value = strtoull(at, &end, 10);
-	return end == at ? otherwise : value;
-}
-
-/* Past this the kernel does not refuse tmpfs pages: it kills a process to find them. */
-static uint64_t ram_free(void)
-{
-	static const char stat[] = "/sys/fs/cgroup/memory.stat";
-	uint64_t machine = read_number("/proc/meminfo", "MemAvailable:", UINT64_MAX / 1024) * 1024;
-	uint64_t limit = read_number("/sys/fs/cgroup/memory.max", "", UINT64_MAX), fixed;
-
-	if (limit == UINT64_MAX)
-		return machine;
-	fixed = read_number(stat, "anon ", 0) + read_number(stat, "\nshmem ", 0);
-	return gs_min(machine, limit - gs_min(limit, fixed));
-}
-
 uint64_t gs_backing_available(const struct gpushare_pool *pool)
 {
 	if (pool->backing == GPUSHARE_BACKING_DEVICE)
 		return UINT64_MAX;
-	return gs_min(filesystem_free(pool), ram_free());
+	return gs_min(filesystem_free(pool), gs_ram_free());
 }
 
 static int fail_full(const struct gpushare_pool *pool, uint64_t available)
@@ -172,7 +138,7 @@ int gs_data_check_room(struct gpushare_pool *pool, uint64_t size)
 	room = filesystem_free(pool);
 	if (size > room)
 		return fail_full(pool, room);
-	room = ram_free();
+	room = gs_ram_free();
 	if (size > room)
 		return gs_fail(ENOSPC, "only %s of RAM is available; free some, or remove objects",
 			       GS_SIZE(room));

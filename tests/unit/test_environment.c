@@ -2,7 +2,9 @@
 /* Processes with unusual settings: closed standard fds, locked memory and tight limits. */
 #include <linux/capability.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include "harness.h"
@@ -140,4 +142,51 @@ TEST(running_out_of_mappings_is_not_damage, ON_SHARED)
 		put(text("%ld", i), 1, i);
 	gpushare_channel_close(make_channel("c", GPUSHARE_QUEUE, 4096, 64));
 	join(spawn(work_with_no_mapping_left, last));
+}
+
+static const char *write_text(const char *path, const char *content)
+{
+	FILE *file = fopen(path, "we");
+
+	must(file && fputs(content, file) >= 0 && !fclose(file));
+	return path;
+}
+
+static void limit_group(const char *group, const char *limit)
+{
+	must(!mkdir(group, 0755) || errno == EEXIST);
+	write_text(text("%s/memory.max", group), limit);
+	write_text(text("%s/memory.stat", group), "anon 4194304\nfile 99999999\nshmem 6291456\n");
+}
+
+static void create_in_nested_groups(long unused)
+{
+	static const char *const groups[] = { "/sys/fs/cgroup", "/sys/fs/cgroup/job",
+					      "/sys/fs/cgroup/job/step" };
+	struct gpushare_object *object;
+
+	(void)unused;
+	if (access(groups[0], F_OK))
+		skip_because("the kernel has no cgroups");
+	mount_tmpfs(groups[0], "mode=755");
+	if (mount(write_text("/sys/fs/cgroup/own", "1:name=systemd:/\n0::/job/step\n"),
+		  "/proc/thread-self/cgroup", NULL, MS_BIND, NULL))
+		skip_because("nothing may be mounted in /proc");
+	for (size_t tightest = 0; tightest < COUNT(groups); tightest++) {
+		set_context("%s", groups[tightest]);
+		for (size_t i = 0; i < COUNT(groups); i++)
+			limit_group(groups[i], i == tightest ? "31457280\n" :
+					       i % 2	     ? "62914560\n" :
+							       "max\n");
+		assert_int_equal(pool_info().available, 20 * MIB);
+		says(gpushare_object_create(pool, NULL, 22 * MIB, NULL, &object), -ENOSPC,
+		     "20 MiB");
+		gpushare_object_close(create(NULL, 20 * MIB, 0));
+	}
+}
+
+/* A container's limit is at the top of what it sees; a service's or a job's is further down. */
+TEST(the_memory_limit_of_every_enclosing_cgroup_counts, ON_PRIVATE)
+{
+	join(fork_child(create_in_nested_groups, 0));
 }
