@@ -66,7 +66,7 @@ static void reclaim(struct gpushare_channel *channel, const struct gpushare_mess
 		set_token(channel, &messages[i], true);
 }
 
-static int fail_not_held(enum gs_action action)
+GS_ASIDE static int fail_not_held(enum gs_action action)
 {
 	if (action == GS_PUBLISH)
 		return gs_fail(EINVAL, "this handle has no such loan: it was already published or "
@@ -150,8 +150,9 @@ static int submit(struct gpushare_channel *channel, struct gs_job *job, void *st
 	return err;
 }
 
-static int give_later(struct gpushare_channel *channel, const struct gpushare_message *messages,
-		      size_t count, enum gs_action action, void *stream)
+GS_ASIDE static int give_later(struct gpushare_channel *channel,
+			       const struct gpushare_message *messages, size_t count,
+			       enum gs_action action, void *stream)
 {
 	struct gs_job *job = gs_job_new(channel, count);
 	int err;
@@ -192,13 +193,15 @@ static inline int give(struct gpushare_channel *channel, struct gpushare_message
 			gs_channel_move(channel, move_for(&messages[i], err ? GS_RELEASE : action));
 	}
 	if (now && count == 1)
-		gs_port_hand_over(&channel->port, messages->slot, now);
+		gs_port_hand_over(&channel->port, messages, now);
 	return err;
 }
 
-int gpushare_channel_publish(struct gpushare_channel *channel, struct gpushare_message *messages,
-			     size_t count)
+GS_HOT int gpushare_channel_publish(struct gpushare_channel *channel,
+				    struct gpushare_message *messages, size_t count)
 {
+	if (count == 1)
+		return give(channel, messages, 1, GS_PUBLISH, GS_ALL_STREAMS);
 	return give(channel, messages, count, GS_PUBLISH, GS_ALL_STREAMS);
 }
 
@@ -208,9 +211,11 @@ int gpushare_channel_publish_after(struct gpushare_channel *channel,
 	return give(channel, messages, count, GS_PUBLISH, stream);
 }
 
-int gpushare_channel_release(struct gpushare_channel *channel, struct gpushare_message *messages,
-			     size_t count)
+GS_HOT int gpushare_channel_release(struct gpushare_channel *channel,
+				    struct gpushare_message *messages, size_t count)
 {
+	if (count == 1)
+		return give(channel, messages, 1, GS_RELEASE, GS_ALL_STREAMS);
 	return give(channel, messages, count, GS_RELEASE, GS_ALL_STREAMS);
 }
 
@@ -280,7 +285,7 @@ int gpushare_channel_drop_message(struct gpushare_channel *channel,
 }
 
 /* After a failure they stay on the list, for the next call or the close. */
-void gs_channel_collect(struct gpushare_channel *channel)
+GS_ASIDE void gs_channel_collect(struct gpushare_channel *channel)
 {
 	struct gs_job *job;
 	uint32_t count;

@@ -16,8 +16,13 @@
 #ifndef GS_RING_H
 #define GS_RING_H
 
+#include "pace.h"
 #include "pool.h"
 #include "wait.h"
+
+/* A hot function inlines all that it calls, but for what is kept aside: see hot_path.c. */
+#define GS_HOT __attribute__((flatten))
+#define GS_ASIDE __attribute__((noinline))
 
 enum gs_slot_state {
 	GS_FREE,
@@ -145,11 +150,6 @@ static inline uint32_t gs_prefetch_distance(size_t count)
 	return count > 1 ? 8 : 1;
 }
 
-static inline void gs_ring_prefetch_slot(const struct gs_ring *ring, uint32_t slot)
-{
-	gs_prefetch_to_write(&ring->slots[slot]);
-}
-
 /* ---- ring.c: layout and entries ---- */
 
 /* Until a channel is published, and once it is dying, its annex may have no memory. */
@@ -186,6 +186,10 @@ const char *gs_ring_audit(const struct gs_ring *ring);
 /* ---- ring_member.c: joining, leaving and dying ---- */
 
 #define GS_NO_MEMBER UINT32_MAX
+/* Up to here a message costs what its cache lines take to arrive, not what its bytes take. */
+#define GS_SMALL_MESSAGE 256
+/* Those that a queue with no backlog takes turns with: see may_turn_back(). */
+#define GS_FIRST_SLOTS 2
 
 /* One handle's place on a ring. Its threads share it. */
 struct gs_port {
@@ -195,8 +199,10 @@ struct gs_port {
 	_Atomic uint32_t member[2]; /* by role */
 	_Atomic uint32_t redo_seen; /* queue: the epoch at which no slot was REDO */
 	_Atomic uint64_t tail; /* a hint for gs_ring_tail() */
-	_Atomic uint64_t offered_at; /* a hint for gs_port_hand_over() */
-	_Atomic uint32_t haste; /* a hint: see take.c */
+	_Atomic uint64_t offered_at; /* a hint: when we last published a single message */
+	_Atomic bool lone; /* a hint: that one was not part of a stream */
+	_Atomic bool light; /* a hint: few of its bytes were written */
+	struct gs_pace pace[2]; /* by role */
 	uint64_t expected; /* broadcast and latest: the position that follows our last message */
 };
 
@@ -213,6 +219,14 @@ static inline struct gs_member *gs_port_member(const struct gs_port *port, enum 
 {
 	return &port->ring->header
 			->members[atomic_load_explicit(&port->member[role], memory_order_relaxed)];
+}
+
+/* Starts the transfers of a slot's cache lines, so that they overlap. */
+static inline void gs_port_prefetch(const struct gs_port *port, uint32_t slot, bool data_too)
+{
+	gs_prefetch_to_write(&port->ring->slots[slot]);
+	if (data_too)
+		gs_prefetch_to_write(port->data + slot * port->ring->stride);
 }
 
 /*
@@ -259,8 +273,8 @@ int gs_port_loan(struct gs_port *port, struct gpushare_message *messages, size_t
 		 bool thorough);
 /* The slot's length, time stamp and meta are set. After a failure it is still on loan. */
 int gs_port_publish(struct gs_port *port, uint32_t slot, uint64_t *sequence);
-/* Speeds a lone message, published at time @now, on its way. Changes nothing. */
-void gs_port_hand_over(struct gs_port *port, uint32_t slot, uint64_t now);
+/* Speeds a single message, published at time @now, on its way. Changes only hints. */
+void gs_port_hand_over(struct gs_port *port, const struct gpushare_message *message, uint64_t now);
 void gs_port_abandon(struct gs_port *port, uint32_t slot);
 
 /*

@@ -42,14 +42,6 @@ static int next_entry(const struct gs_ring *ring, uint64_t *position)
 	}
 }
 
-/* Starts the transfers of a slot's cache lines, so that they overlap. */
-static void prefetch(const struct gs_port *port, uint32_t slot, bool data_too)
-{
-	gs_ring_prefetch_slot(port->ring, slot);
-	if (data_too)
-		__builtin_prefetch(port->data + slot * port->ring->stride);
-}
-
 struct survey {
 	uint32_t redo; /* the oldest slot that waits for redelivery, or slot_count */
 	uint64_t redo_word;
@@ -82,8 +74,8 @@ static struct survey survey(const struct gs_port *port)
 }
 
 /* Takes the oldest message that came back, and returns 1; or 0, with *@last the final survey. */
-static int redeliver(struct gs_port *port, struct gpushare_message *message, size_t count,
-		     struct survey *last)
+GS_ASIDE static int redeliver(struct gs_port *port, struct gpushare_message *message, size_t count,
+			      struct survey *last)
 {
 	const struct gs_ring *ring = port->ring;
 
@@ -107,7 +99,7 @@ static int redeliver(struct gs_port *port, struct gpushare_message *message, siz
  * A queue is drained only when no other client could still die with a message in hand. One that
  * holds a message itself does not wait for that, or two could wait for each other.
  */
-static int reach_end(struct gs_port *port, struct gpushare_message *message, size_t count)
+GS_ASIDE static int reach_end(struct gs_port *port, struct gpushare_message *message, size_t count)
 {
 	struct survey last;
 
@@ -138,10 +130,10 @@ static int receive_queue(struct gs_port *port, struct gpushare_message *messages
 	while ((!count || got < count) && (slot = next_entry(ring, &head)) >= 0) {
 		uint64_t word, later = gs_entry_load(ring, head + ahead);
 
-		prefetch(port, slot, count == 1);
+		gs_port_prefetch(port, slot, count == 1);
 		if (gs_entry_position(ring, later, head + ahead) == head + ahead &&
 		    (later & ring->mask) < ring->slot_count)
-			prefetch(port, later & ring->mask, count == 1);
+			gs_port_prefetch(port, later & ring->mask, count == 1);
 		/* The word changes under us if another consumer claims it, or its producer died. */
 		word = atomic_load(&ring->slots[slot].word);
 		while (gs_word_carries(word, head)) {

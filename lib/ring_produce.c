@@ -7,6 +7,8 @@
 #define PAUSES_AFTER_COLLISION 64
 /* Messages that come closer together than this, in ns, are a stream. */
 #define STREAM_GAP 500
+/* No producer writes this fast, so a message that comes sooner was mostly left as it was. */
+#define BYTES_PER_NS_MAX 512
 #define BACKLOG_TO_GIVE_UP 2
 /* Viewers move while we look, so one pass can miss the slot that is bound to be there. */
 #define LATEST_PASSES 64
@@ -90,7 +92,18 @@ static void describe_loan(const struct gs_port *port, uint32_t slot, struct gpus
 	memset(loan->meta, 0, sizeof(loan->meta));
 }
 
-/* Slots go round in turn, so that a batch of messages tends to lie side by side. */
+/*
+ * Slots go round in turn, so that a batch of messages tends to lie side by side. But light messages
+ * take turns with a queue's first slots while consumers keep up: a walk through many sets off a
+ * consumer's prefetchers, which take away the lines that are to be filled next. Heavy ones would be
+ * slow to write over, while a consumer's cache still has them.
+ */
+static bool may_turn_back(const struct gs_port *port, uint32_t slot, size_t count)
+{
+	return slot == GS_FIRST_SLOTS && count == 1 && port->ring->mode == GPUSHARE_QUEUE &&
+	       gs_hint(port->light);
+}
+
 static int scan(struct gs_port *port, struct gpushare_message *messages, size_t count,
 		bool thorough)
 {
@@ -99,9 +112,11 @@ static int scan(struct gs_port *port, struct gpushare_message *messages, size_t 
 	uint32_t slot = advance(ring, atomic_load_explicit(hint, memory_order_relaxed), 0);
 	uint32_t got = 0, backlog = 0;
 
+	if (may_turn_back(port, slot, count) && atomic_load(&ring->slots[0].word) == GS_FREE)
+		slot = 0;
 	/* Fetched by a load, the line would have to be fetched again for the claim. */
 	if (count && !thorough)
-		gs_ring_prefetch_slot(ring, slot);
+		gs_port_prefetch(port, slot, false);
 	for (uint32_t left = ring->slot_count; left; left--, slot = advance(ring, slot, 1)) {
 		uint64_t word = atomic_load(&ring->slots[slot].word);
 		enum verdict verdict = judge(ring, slot, word);
@@ -118,9 +133,9 @@ static int scan(struct gs_port *port, struct gpushare_message *messages, size_t 
 			atomic_store_explicit(hint, advance(ring, slot, count),
 					      memory_order_relaxed);
 		ahead = advance(ring, slot, gs_prefetch_distance(count));
-		gs_ring_prefetch_slot(ring, ahead);
-		if (count == 1)
-			gs_prefetch_to_write(port->data + ahead * ring->stride);
+		gs_port_prefetch(port, ahead, count == 1);
+		if (may_turn_back(port, ahead, count))
+			gs_port_prefetch(port, 0, true);
 		describe_loan(port, slot, &messages[got++]);
 		if (got == count)
 			return got;
@@ -131,7 +146,8 @@ static int scan(struct gs_port *port, struct gpushare_message *messages, size_t 
 	return got ? (int)got : -EAGAIN;
 }
 
-static int loan_latest(struct gs_port *port, struct gpushare_message *messages, size_t count)
+GS_ASIDE static int loan_latest(struct gs_port *port, struct gpushare_message *messages,
+				size_t count)
 {
 	uint32_t got = 0;
 
@@ -155,6 +171,9 @@ static int loan_latest(struct gs_port *port, struct gpushare_message *messages, 
 int gs_port_loan(struct gs_port *port, struct gpushare_message *messages, size_t count,
 		 bool thorough)
 {
+	/* For a reply, this overlaps with the arrival of the request. */
+	if (count && gs_hint(port->lone) && gs_hint(port->light))
+		gs_port_prefetch_entry(port);
 	if (atomic_load(&port->ring->header->ending))
 		return gs_fail_ended_to_send();
 	if (port->ring->mode == GPUSHARE_LATEST)
@@ -225,11 +244,16 @@ static void demote(const void *address)
 }
 
 /* A waiting consumer gets the lines sooner from there, but a stream would pay half its rate. */
-void gs_port_hand_over(struct gs_port *port, uint32_t slot, uint64_t now)
+void gs_port_hand_over(struct gs_port *port, const struct gpushare_message *message, uint64_t now)
 {
-	if (now - atomic_load_explicit(&port->offered_at, memory_order_relaxed) > STREAM_GAP) {
-		demote(&port->ring->slots[slot]);
-		demote(port->data + slot * port->ring->stride);
+	uint64_t gap = now - gs_hint(port->offered_at);
+
+	if (gap > STREAM_GAP) {
+		demote(&port->ring->slots[message->slot]);
+		demote(port->data + message->slot * port->ring->stride);
 	}
-	atomic_store_explicit(&port->offered_at, now, memory_order_relaxed);
+	gs_hint_set(port->lone, gap > STREAM_GAP);
+	gs_hint_set(port->light, message->length <= GS_SMALL_MESSAGE ||
+					 message->length / BYTES_PER_NS_MAX > gap);
+	gs_hint_set(port->offered_at, now);
 }

@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: MIT
 
+LIB_INCLUDED := $(shell sed -n 's|^.include "\(.*\)"|lib/\1|p' lib/hot_path.c)
 # LIB_CORE is the library less its CUDA seam, which tests replace.
-LIB_CORE := $(patsubst %.c,$(B)/obj/%.o,$(filter-out lib/cuda% lib/keeper_main.c, \
+LIB_CORE := $(patsubst %.c,$(B)/obj/%.o,$(filter-out lib/cuda% lib/keeper_main.c $(LIB_INCLUDED), \
 	$(wildcard lib/*.c)))
 LIB_SEAM := $(patsubst %.c,$(B)/obj/%.o,$(if $(CUDA_HOME), \
 	$(filter-out lib/cuda_absent.c,$(wildcard lib/cuda*.c)),lib/cuda_absent.c))

@@ -8,15 +8,8 @@
 /* A full channel has a backlog, so a producer can afford to leave its consumers' lines alone. */
 #define PRODUCER_PAUSES 16
 #define KEEP_PATIENCE GS_SECOND
-#define LAG_TIME (4 * GS_US)
-/*
- * Haste rises by one for each message that was ready. A wait halves it and an empty poll clears it;
- * both of those patrol, so a receive has to only while haste is not 0.
- */
-#define HASTE_TO_LAG 8
-#define HASTE_MAX 32
 
-int gpushare_channel_join(struct gpushare_channel *channel, enum gpushare_role role)
+GS_ASIDE int gpushare_channel_join(struct gpushare_channel *channel, enum gpushare_role role)
 {
 	int err = 0;
 
@@ -32,8 +25,8 @@ int gpushare_channel_join(struct gpushare_channel *channel, enum gpushare_role r
 }
 
 /* What a failed upload gave back comes first. */
-static int receive_shared(struct gpushare_channel *channel, struct gpushare_message *messages,
-			  size_t count)
+GS_ASIDE static int receive_in_turn(struct gpushare_channel *channel,
+				    struct gpushare_message *messages, size_t count)
 {
 	int got = 0;
 
@@ -51,6 +44,28 @@ static int receive_shared(struct gpushare_channel *channel, struct gpushare_mess
 	return got;
 }
 
+/*
+ * On AMD's CPUs no prefetch wins a producer the lines that a consumer has only read, so each publish
+ * in a stream waits for a transfer. It does win those that were written. So a queue's consumer, which
+ * has the slot to itself, writes back what it finds. In larger slots that would draw in bytes that
+ * may never be read.
+ */
+static void own_lines(struct gpushare_channel *channel, const struct gpushare_message *messages,
+		      int count)
+{
+	if (channel->object.ring.stride > GS_SMALL_MESSAGE || gs_view_on_gpu(channel->object.view))
+		return;
+	for (int i = 0; i < count; i++) {
+		_Atomic char *bytes = messages[i].data;
+
+		/* With no backlog the store would only delay the reading. */
+		if (messages[i].slot < GS_FIRST_SLOTS)
+			continue;
+		for (uint64_t at = 0; at < messages[i].length; at += 64)
+			gs_hint_set(bytes[at], gs_hint(bytes[at]));
+	}
+}
+
 static int receive(struct gpushare_channel *channel, struct gpushare_message *messages,
 		   size_t count)
 {
@@ -58,8 +73,10 @@ static int receive(struct gpushare_channel *channel, struct gpushare_message *me
 	/* Read first: a job that ends after the try must not make it look hopeless. */
 	bool releasing = channel->dropped_count || channel->jobs;
 	int got = queue ? gs_port_receive(&channel->port, messages, count) :
-			  receive_shared(channel, messages, count);
+			  receive_in_turn(channel, messages, count);
 
+	if (queue && count && got > 0)
+		own_lines(channel, messages, got);
 	if (got != -EBUSY)
 		return got;
 	if (releasing || (!queue && !count))
@@ -79,8 +96,11 @@ int gs_channel_try(struct gpushare_channel *channel, enum gpushare_role role,
 			  gs_port_loan(&channel->port, messages, count, thorough) :
 			  receive(channel, messages, count);
 
+	if (!count || got < 0)
+		return got;
+	gs_pace_count(&channel->port.pace[role], got);
 	/* The ring's own ordering covers the claims: only a slot's owner writes its token. */
-	for (int i = 0; count && i < got; i++) {
+	for (int i = 0; i < got; i++) {
 		_Atomic uint64_t *token = &channel->claims[messages[i].slot].token;
 		uint64_t next =
 			(atomic_load_explicit(token, memory_order_relaxed) | GS_TOKEN_KIND) + 1 +
@@ -92,30 +112,12 @@ int gs_channel_try(struct gpushare_channel *channel, enum gpushare_role role,
 	return got;
 }
 
-static void note_ready(struct gs_port *port, int count)
+static void lag(struct gs_pace *pace, uint32_t slots, int64_t timeout)
 {
-	uint32_t haste = atomic_load_explicit(&port->haste, memory_order_relaxed);
+	int64_t now = gs_now(), until = now + gs_min(timeout, gs_pace_lag(pace, slots, now));
 
-	if (haste < HASTE_MAX)
-		atomic_store_explicit(&port->haste, gs_min(haste + count, HASTE_MAX),
-				      memory_order_relaxed);
-}
-
-/*
- * A consumer at its producer's heels fights it for every cache line, which costs both more than
- * half of their rate. So one that has just drained a backlog lets the next build up. Requests and
- * replies leave no backlog, and are not delayed.
- */
-static void lag(struct gs_port *port, int64_t timeout)
-{
-	uint32_t haste = atomic_load_explicit(&port->haste, memory_order_relaxed);
-
-	if (!haste)
-		return;
-	atomic_store_explicit(&port->haste, haste / 2, memory_order_relaxed);
-	if (haste >= HASTE_TO_LAG)
-		for (int64_t until = gs_now() + gs_min(timeout, LAG_TIME); gs_now() < until;)
-			gs_relax();
+	for (; now < until; now = gs_now())
+		gs_relax();
 }
 
 static int spin(struct gpushare_channel *channel, enum gpushare_role role,
@@ -124,8 +126,8 @@ static int spin(struct gpushare_channel *channel, enum gpushare_role role,
 	int pauses = role == GPUSHARE_PRODUCER ? PRODUCER_PAUSES : 1;
 	int64_t until = 0;
 
-	if (role == GPUSHARE_CONSUMER)
-		lag(&channel->port, timeout);
+	if (gs_pace_is_due(&channel->port.pace[role]))
+		lag(&channel->port.pace[role], channel->object.ring.slot_count, timeout);
 	for (int spins = 0;; spins += pauses) {
 		int got;
 
@@ -163,8 +165,8 @@ static bool keeps_deadlock(struct gpushare_channel *channel)
 }
 
 /* Does all that could turn up a slot, and tries. */
-static int try_hard(struct gpushare_channel *channel, enum gpushare_role role,
-		    struct gpushare_message *messages, size_t count)
+GS_ASIDE static int try_hard(struct gpushare_channel *channel, enum gpushare_role role,
+			     struct gpushare_message *messages, size_t count)
 {
 	const struct gs_ring *ring = &channel->object.ring;
 	int got;
@@ -180,8 +182,8 @@ static int try_hard(struct gpushare_channel *channel, enum gpushare_role role,
 	return got;
 }
 
-static int wait_for(struct gpushare_channel *channel, enum gpushare_role role,
-		    struct gpushare_message *messages, size_t count, int64_t timeout)
+GS_ASIDE static int wait_for(struct gpushare_channel *channel, enum gpushare_role role,
+			     struct gpushare_message *messages, size_t count, int64_t timeout)
 {
 	_Atomic uint32_t *event = &channel->object.ring.header->wake[role];
 	int got = spin(channel, role, messages, count, timeout);
@@ -210,9 +212,7 @@ static int wait_for(struct gpushare_channel *channel, enum gpushare_role role,
 static int give_up(struct gpushare_channel *channel, enum gpushare_role role,
 		   struct gpushare_message *messages, size_t count)
 {
-	if (role == GPUSHARE_CONSUMER)
-		atomic_store_explicit(&channel->port.haste, 0, memory_order_relaxed);
-	if (role == GPUSHARE_PRODUCER || gs_ring_patrol_if_due(&channel->object.ring)) {
+	if (role == GPUSHARE_PRODUCER) {
 		int got = try_hard(channel, role, messages, count);
 
 		if (got != -EAGAIN)
@@ -239,26 +239,28 @@ static inline int take(struct gpushare_channel *channel, enum gpushare_role role
 	if (atomic_load_explicit(&channel->dropped_count, memory_order_relaxed))
 		gs_channel_collect(channel);
 	/* A consumer that is never idle must still find what a dead one held. */
-	if (role == GPUSHARE_CONSUMER &&
-	    atomic_load_explicit(&channel->port.haste, memory_order_relaxed))
+	if (role == GPUSHARE_CONSUMER)
 		gs_ring_patrol_if_due(&channel->object.ring);
 	got = gs_channel_try(channel, role, messages, count, false);
-	if (role == GPUSHARE_CONSUMER && got > 0)
-		note_ready(&channel->port, got);
 	if (got != -EAGAIN)
 		return got;
 	return timeout ? wait_for(channel, role, messages, count, timeout) :
 			 give_up(channel, role, messages, count);
 }
 
-int gpushare_channel_loan(struct gpushare_channel *channel, struct gpushare_message *messages,
-			  size_t count, int64_t timeout)
+GS_HOT int gpushare_channel_loan(struct gpushare_channel *channel,
+				 struct gpushare_message *messages, size_t count, int64_t timeout)
 {
+	if (count == 1)
+		return take(channel, GPUSHARE_PRODUCER, messages, 1, timeout);
 	return take(channel, GPUSHARE_PRODUCER, messages, count, timeout);
 }
 
-int gpushare_channel_receive(struct gpushare_channel *channel, struct gpushare_message *messages,
-			     size_t count, int64_t timeout)
+GS_HOT int gpushare_channel_receive(struct gpushare_channel *channel,
+				    struct gpushare_message *messages, size_t count,
+				    int64_t timeout)
 {
+	if (count == 1)
+		return take(channel, GPUSHARE_CONSUMER, messages, 1, timeout);
 	return take(channel, GPUSHARE_CONSUMER, messages, count, timeout);
 }

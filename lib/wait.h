@@ -15,6 +15,10 @@
 /* Death wakes no futex, so no sleep lasts longer than this before looking for the dead. */
 #define GS_SLICE (80 * GS_MS)
 
+/* For what orders nothing: a stale hint costs time and nothing else. */
+#define gs_hint(hint) atomic_load_explicit(&(hint), memory_order_relaxed)
+#define gs_hint_set(hint, value) atomic_store_explicit(&(hint), value, memory_order_relaxed)
+
 static inline int64_t gs_clock(clockid_t clock)
 {
 	struct timespec now;

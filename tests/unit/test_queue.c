@@ -35,6 +35,34 @@ TEST(one_slot_is_enough, ON_ALL)
 	gpushare_channel_close(queue);
 }
 
+/* Bursts of every length start wherever the last one ended, at the first slots or past them. */
+TEST(small_messages_keep_their_order_and_bytes_and_fill_every_slot, ON_ALL)
+{
+	struct gpushare_channel *queue = make_channel("c", GPUSHARE_QUEUE, 9, 200);
+	uint64_t sent = 0, received = 0;
+	struct gpushare_message message;
+	uint8_t bytes[200];
+
+	for (int round = 0; round < 2000; round++) {
+		for (size_t left = random_below(round % 2 ? 3 : 12); left; left--) {
+			bool full = sent - received == 9;
+
+			memset(bytes, (int)sent, sizeof(bytes));
+			gives(gpushare_channel_send(queue, bytes, sent % 201, NULL, 0),
+			      full ? -EAGAIN : 0);
+			sent += !full;
+		}
+		for (size_t left = random_below(12); left && received < sent; left--, received++) {
+			memset(bytes, (int)received, sizeof(bytes));
+			gives(gpushare_channel_receive(queue, &message, 1, 0), 1);
+			assert_int_equal(message.length, received % 201);
+			assert_memory_equal(message.data, bytes, message.length);
+			ok(gpushare_channel_release(queue, &message, 1));
+		}
+	}
+	gpushare_channel_close(queue);
+}
+
 TEST(batches_take_what_is_ready_in_order, ON_ALL)
 {
 	struct gpushare_channel *queue = make_queue(7, 0);
