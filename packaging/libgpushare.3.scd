@@ -36,6 +36,9 @@ handles, threads, *fork*(2), timeouts and streams. The calls fall into families:
 *gpushare_gpu_*\*, *gpushare_fence_*\*
 	Describe GPUs, and wait for their work.
 
+*gpushare_booking_*\*
+	Take turns at GPU memory.
+
 A program need not link CUDA. The library makes no CUDA call until it is asked
 for the GPU, and never prints, exits or installs a signal handler.
 
@@ -49,6 +52,10 @@ for the GPU, and never prints, exits or installs a signal handler.
 *GPUSHARE_POOL*
 	The default pool. Without it, _/dev/gpushare_ if that exists, else the
 	user's shared pool.
+
+*GPUSHARE_KEEPER_DIR*
+	The directory for the socket of the keeper, the process that keeps a pool's
+	GPU memory alive. Containers that share GPU memory need one in common.
 
 # EXAMPLES
 
