@@ -95,13 +95,13 @@ static int fill(struct gpushare_object *object, const struct gs_record *model,
 			    model->flags & GPUSHARE_ADOPT || model->kind == GS_KIND_SLAB);
 }
 
-static void set_spare_slab(struct gpushare_pool *pool, uint32_t hold)
+static void set_spare_slab(struct gpushare_pool *pool, bool coarse, uint32_t hold)
 {
 	uint32_t old;
 
 	pthread_mutex_lock(&pool->mutex);
-	old = pool->spare_slab;
-	pool->spare_slab = hold;
+	old = pool->spare_slabs[coarse];
+	pool->spare_slabs[coarse] = hold;
 	pthread_mutex_unlock(&pool->mutex);
 	if (old)
 		gs_release(pool, old);
@@ -133,7 +133,7 @@ static int make_slab(struct gpushare_object *slab, bool coarse)
 		spare = gs_hold_new(pool, slab->ref.index, pool->self, false);
 	err = gs_unlock(pool, spare);
 	if (err > 0)
-		set_spare_slab(pool, spare);
+		set_spare_slab(pool, coarse, spare);
 	return err < 0 ? err : 0;
 }
 
@@ -182,7 +182,8 @@ static int make_with_room(struct gpushare_object *object, const struct gs_record
 		if (!is_short_of_room(err, model) || swept)
 			break;
 		swept = true;
-		set_spare_slab(object->pool, 0);
+		set_spare_slab(object->pool, false, 0);
+		set_spare_slab(object->pool, true, 0);
 		err = gs_settle(object->pool);
 		if (err)
 			break;
@@ -234,11 +235,12 @@ static int fail_exists(const struct gs_record *record, const struct gs_record *m
 
 	describe(record, there, sizeof(there));
 	describe(model, wanted, sizeof(wanted));
+	if (record->flags & GPUSHARE_UNPUBLISHED)
+		return gs_fail(EEXIST, "it is being made as %s; use another name", there);
 	if (or_open)
 		return gs_fail(EEXIST, "it exists as %s, not %s; remove it, or use another name",
 			       there, wanted);
-	return gs_fail(EEXIST, "it %s as %s; remove it, or use another name",
-		       record->flags & GPUSHARE_UNPUBLISHED ? "is being made" : "exists", there);
+	return gs_fail(EEXIST, "it exists as %s; remove it, or use another name", there);
 }
 
 #define TRY_AGAIN 1

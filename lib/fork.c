@@ -75,7 +75,7 @@ static void become_child(struct gpushare_pool *pool)
 	pool->self = pool->child;
 	pool->anchor = pool->child_anchor;
 	pool->child_anchor = NULL;
-	pool->spare_slab = 0;
+	pool->spare_slabs[0] = pool->spare_slabs[1] = 0;
 	if (pool->self && !gs_anchor_keep(pool->anchor)) {
 		gs_client_describe(pool, pool->self);
 	} else {

@@ -57,7 +57,8 @@ struct gpushare_pool {
 	pthread_mutex_t mutex; /* the rest */
 	LIST_HEAD(, gs_holding) holdings;
 	LIST_HEAD(, gs_view) views[GS_VIEW_BUCKETS];
-	uint32_t spare_slab; /* a hold that saves remaking a slab for each short-lived object */
+	/* By size of cell: a hold that saves remaking a slab for each short-lived object */
+	uint32_t spare_slabs[2];
 	uint64_t exposed[GS_AREAS]; /* bytes of each area that are mapped read-write */
 	const char *damage; /* found since the pool lock was taken */
 	union {

@@ -191,3 +191,15 @@ TEST(small_objects_share_blocks, ON_ALL)
 		put(text("%d", i), 1000, i);
 	assert_true(pool_info().largest_free >= pool_info().size - BLOCK);
 }
+
+TEST(short_lived_objects_of_both_small_sizes_keep_their_slabs, ON_SPARSE)
+{
+	uint64_t before = committed();
+
+	for (int round = 0; round < 3; round++) {
+		gpushare_object_close(create(NULL, 100, 0));
+		gpushare_object_close(create(NULL, 10000, 0));
+		assert_in_range(committed() - before, 4 * MIB, 5 * MIB);
+	}
+	assert_int_equal(pool_info().used, 0);
+}
