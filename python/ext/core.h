@@ -182,6 +182,8 @@ PyObject *pool_wrap(struct connection *connection);
 /* The caller is a user of the result. NULL if @pool is closed, or no Pool. */
 struct connection *pool_connection(PyObject *pool);
 
+/* Returns a new list, once @fill has filled it. */
+PyObject *pool_gather(PyObject *self, int (*fill)(struct gpushare_pool *pool, PyObject *list));
 PyObject *pool_info(PyObject *self, PyObject *unused);
 PyObject *pool_list(PyObject *self, PyObject *unused);
 PyObject *pool_check(PyObject *self, PyObject *unused);

@@ -3,6 +3,7 @@
 
 import ctypes
 import errno
+import gc
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -260,6 +261,51 @@ def test_reports(pool, pool_path):
     assert gpushare.default_path() == pool.path == pool_path
     assert gpushare.Pool.private().info()["backing"] == "private"
     assert gpushare.Pool.from_fd(pool).id == pool.id
+
+
+@pytest.mark.parametrize("is_collecting", [True, False])
+def test_long_listing_describes_each_object(pool, is_collecting):
+    layouts = [((4,), None), ((4,), "uint8"), ((2, 2), "uint8"), ((1, 4), "uint8"), ((), "int32")]
+    expected, held = {}, []
+    for number in range(10_000):
+        shape, dtype = layouts[number // 3 % len(layouts)]
+        is_held, is_published = number % 2 == 0, number % 14 != 0
+        make = pool.array if is_published else pool.create
+        held.append(make(str(number), shape if dtype else 4, dtype))
+        if not is_held:
+            held.pop()
+        expected[str(number)] = shape, dtype, is_published, [os.getpid()] * is_held
+
+    (gc.enable if is_collecting else gc.disable)()
+    try:
+        entries = pool.list()
+        assert gc.isenabled() == is_collecting
+    finally:
+        gc.enable()
+    assert expected == {
+        each["name"]: (
+            *map(each.get, ("shape", "dtype", "published")),
+            [holder["pid"] for holder in each["holders"]],
+        )
+        for each in entries
+    }
+    assert len({each["offset"] for each in entries}) == len(entries) == len(expected)
+    assert len({id(each["holders"]) for each in entries}) == len(entries)
+
+
+def test_listing_of_many_holders():
+    output = run_python("""
+        import os
+        pool = gpushare.Pool()
+        held = [pool.array(None, 1) for _ in range(3000)]
+        done, tell = os.pipe()
+        for _ in range(3):
+            if os.fork() == 0:
+                os.close(tell)
+                os._exit(len(os.read(done, 1)))
+        print([len(entry["holders"]) for entry in pool.list()] == [4] * len(held))
+        """)
+    assert output == "True\n"
 
 
 def test_destroy_waits_for_the_last_view(pool_path):
