@@ -167,8 +167,7 @@ static PyObject *pool_reduce(struct pool *self, NO_ARGUMENTS)
 {
 	PyObject *route = peek(self) ? connection_route(self->connection) : NULL;
 
-	return route ? Py_BuildValue("N(N)", module_attribute("_processes", "load_pool"), route) :
-		       NULL;
+	return route ? call_python("_processes", "reduce_pool", "(ON)", self, route) : NULL;
 }
 
 static PyObject *pool_repr(struct pool *self)

@@ -1,15 +1,16 @@
-# SPDX-License-Identifier: MIT
 """How a pool reaches another process, and what the extension asks about this one."""
 
 import copy
 import errno
-import os
 import threading
 from collections.abc import Callable
-from multiprocessing import reduction
+from multiprocessing import context, reduction
 from typing import Any
 
+from gpushare import _courier
 from gpushare._core import Pool, _find_pool
+
+_Reduced = tuple[Callable[..., object], tuple[Any, ...]]
 
 
 class Route:
@@ -18,15 +19,41 @@ class Route:
     def __init__(self, pool_id: int, path: str | None, fd: int) -> None:
         self.pool_id, self.path, self.fd = pool_id, path, fd
 
-    def __reduce__(self) -> tuple[Callable[..., Pool], tuple[Any, ...]]:
-        if self.path is None:
-            return _load_by_fd, (self.pool_id, reduction.DupFd(self.fd))
-        return _load_by_path, (self.pool_id, self.path)
+    def __reduce__(self) -> _Reduced:
+        if self.path is not None:
+            return _load_by_path, (self.pool_id, self.path)
+        if context.get_spawning_popen():
+            return _load_inherited, (reduction.DupFd(self.fd),)
+        return _load_from_sender, (self.pool_id, _courier.address())
+
+    def __deepcopy__(self, memo: object) -> Pool | None:
+        return _find_pool(self.pool_id)
 
 
-def load_pool(routed: Pool) -> Pool | None:
+class _Hold:
+    """Keeps a pool with no path open until first unpickled, as an array's ticket does."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+
+    def __reduce__(self) -> _Reduced:
+        return _courier.release, (_courier.address(), _courier.hold(self.pool))
+
+    def __deepcopy__(self, memo: object) -> None:
+        return None
+
+
+def reduce_pool(pool: Pool, route: Route) -> _Reduced:
+    if route.path is not None or context.get_spawning_popen():
+        return load_pool, (route,)
+    return load_pool, (route, _Hold(load_pool(pool)))
+
+
+def load_pool(routed: Pool, released: None = None) -> Pool:
     """Return a Pool of its own, as closing one must not close the others from that pickle."""
-    return _find_pool(routed.id)
+    pool = _find_pool(routed.id)
+    assert pool is not None
+    return pool
 
 
 def _load_by_path(pool_id: int, path: str) -> Pool:
@@ -36,22 +63,12 @@ def _load_by_path(pool_id: int, path: str) -> Pool:
     return pool
 
 
-def _load_by_fd(pool_id: int, sent: Any) -> Pool:
-    pool = _find_pool(pool_id)
-    try:
-        # Fetched even if the pool is open here, or the sender would keep its duplicate.
-        fd = sent.detach()
-    except (OSError, EOFError) as error:
-        if pool:
-            return pool
-        raise FileNotFoundError(
-            errno.ENOENT,
-            "the pickled private pool is gone: its sender exited, or the pickle was loaded before",
-        ) from error
-    try:
-        return pool or Pool.from_fd(fd)
-    finally:
-        os.close(fd)
+def _load_inherited(sent: Any) -> Pool:
+    return _courier.adopt(sent.detach())
+
+
+def _load_from_sender(pool_id: int, sender: str) -> Pool:
+    return _find_pool(pool_id) or _courier.fetch(sender, pool_id)
 
 
 def copy_handle(handle: object) -> object:
@@ -60,4 +77,5 @@ def copy_handle(handle: object) -> object:
 
 
 def has_one_thread() -> bool:
-    return threading.active_count() == 1
+    """Leave out the courier, which holds no messages."""
+    return sum(thread.name != _courier.THREAD_NAME for thread in threading.enumerate()) == 1

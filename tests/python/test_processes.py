@@ -5,11 +5,11 @@ import copy
 import multiprocessing
 import os
 import pickle
-import time
+import subprocess
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
-from support import objects, run_python, start_python
+from support import objects, python, run_python, start_python
 
 import gpushare
 
@@ -115,13 +115,98 @@ def test_private_pickle_of_a_dead_sender():
         pickle.loads(bytes.fromhex(run_python(code)))
 
 
+def load_in_child(script):
+    """Runs `script` beside load(pickled), which prints what a child without the pool gets."""
+    prelude = """
+        import multiprocessing, os, pickle, sys
+
+        def serve(end):
+            while True:
+                try:
+                    loaded = pickle.loads(end.recv())
+                    is_pool = isinstance(loaded, gpushare.Pool)
+                    answer = bytes(loaded.open("a") if is_pool else loaded)
+                except OSError as error:
+                    answer = f"{type(error).__name__}: {error.strerror.partition(': ')[2]}"
+                loaded = None
+                end.send(answer)
+
+        def load(pickled):
+            ours.send(pickled)
+            print(ours.recv(), flush=True)
+
+        ours, theirs = multiprocessing.Pipe()
+        forking = multiprocessing.get_context("fork")
+        forking.Process(target=serve, args=[theirs], daemon=True).start()
+        pool = gpushare.Pool.private()
+        array = pool.put("a", b"data")
+        """
+    done = subprocess.run(python(prelude + script), capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.splitlines()
+
+
+@pytest.mark.parametrize("thing", ["pool", "array"])
+def test_private_pickle_loads_for_as_long_as_its_sender_has_the_pool(thing):
+    assert load_in_child(f"""
+        pickled = pickle.dumps({thing})
+        load(pickled)
+        load(pickled)
+        pickle.loads(pickled)
+        array.close()
+        pool.close()
+        load(pickled)
+        """) == ["b'data'", "b'data'", "FileNotFoundError: its sender has closed it"]
+
+
+@pytest.mark.parametrize("thing", ["pool", "array"])
+def test_private_pickle_keeps_its_pool_until_first_loaded(thing):
+    assert load_in_child(f"""
+        pickled = pickle.dumps({thing})
+        array.close()
+        pool.close()
+        load(pickled)
+        """) == ["b'data'"]
+
+
+def test_private_pickle_from_a_plain_fork():
+    assert load_in_child("""
+        import warnings
+        warnings.filterwarnings("ignore", ".*multi-threaded")
+        pickle.dumps(pool)
+        if os.fork() == 0:
+            load(pickle.dumps(gpushare.Pool.private().put(None, b"child")))
+            os._exit(0)
+        os.wait()
+        load(pickle.dumps(pool))
+        """) == ["b'child'", "b'data'"]
+
+
+def test_private_pickle_of_an_unrelated_sender():
+    assert load_in_child("""
+        multiprocessing.current_process().authkey = b"another family"
+        load(pickle.dumps(array))
+        """) == ["PermissionError: its sender is not related to this process"]
+
+
+def test_copying_a_private_pool_starts_no_thread():
+    output = run_python("""
+        import copy, threading
+        pool = gpushare.Pool.private()
+        copy.deepcopy([pool, pool.array(None, 1)])
+        print(threading.active_count())
+        """)
+    assert output == "1\n"
+
+
 def test_repeated_pickling_uses_one_client_and_no_descriptors(any_pool):
     array = any_pool.array(None, 1)
     pickle.loads(pickle.dumps(array))
-    time.sleep(0.05)
     descriptors = len(os.listdir("/proc/self/fd"))
-    loaded = [pickle.loads(pickle.dumps(array)) for _ in range(50)]
-    assert loaded[-1].pool.info()["clients"] == 1
+    pickles = [pickle.dumps((any_pool, array)) for _ in range(50)]
+    assert len(os.listdir("/proc/self/fd")) < descriptors + 10
+    loaded = [pickle.loads(pickled) for pickled in pickles]
+    assert loaded[-1][0].info()["clients"] == 1
     assert len(os.listdir("/proc/self/fd")) < descriptors + 10
 
 

@@ -164,7 +164,9 @@ def test_loan_that_only_our_own_views_block_raises(pool):
 
 def test_receive_that_only_our_own_views_block_raises():
     output = run_python("""
-        channel, kept = gpushare.Pool().channel(None, 2, 4), []
+        import pickle
+        channel, kept = gpushare.Pool.private().channel(None, 2, 4), []
+        pickle.dumps(channel)  # starts a thread, but not one that could drop a view
         channel.send(b"a")
         channel.send(b"b")
         try:
