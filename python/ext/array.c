@@ -163,6 +163,8 @@ static int copy_file(struct owner *self, PyObject *file, bool reads, struct file
 	if (copy->fd < 0)
 		return -1;
 	result = wait_for(copy_rest, copy, GPUSHARE_FOREVER, NULL);
+	/* The file's errors are not the pool's: a full disk is no MemoryError. */
+	result = result < 0 && result != RAISED ? fail_with_errno(-result) : check(result);
 	if (is_path && close(copy->fd) && !result) {
 		PyErr_SetFromErrnoWithFilenameObject(PyExc_OSError, file);
 		return -1;

@@ -49,7 +49,7 @@ static struct owner *obtain(PyObject *pool, int (*attempt)(void *context, int64_
 	if (!connection)
 		return NULL;
 	request->pool = connection->pool;
-	if (!wait_for(attempt, request, timeout, NULL))
+	if (!check(wait_for(attempt, request, timeout, NULL)))
 		array = array_wrap(connection, request->object, request->read_only);
 	connection_put(connection);
 	return array;

@@ -70,7 +70,7 @@ PyObject *book(PyObject *Py_UNUSED(module), ARGUMENTS)
 	options.flags = place(device, &options.device) | (exclusive ? GPUSHARE_EXCLUSIVE : 0);
 	self = instance_new(booking_type);
 	if (self && (request(self, pool, size, &options) ||
-		     wait_for(try_wait, self->handle, timeout, NULL) ||
+		     check(wait_for(try_wait, self->handle, timeout, NULL)) ||
 		     check(gpushare_booking_get_info(self->handle, &self->info))))
 		Py_CLEAR(self);
 	return (PyObject *)self;

@@ -123,7 +123,7 @@ static PyObject *obtain(PyObject *pool, int (*attempt)(void *context, int64_t ti
 	if (!connection)
 		return NULL;
 	request->pool = connection->pool;
-	if (!wait_for(attempt, request, timeout, NULL))
+	if (!check(wait_for(attempt, request, timeout, NULL)))
 		channel = channel_wrap(connection, request->handle);
 	connection_put(connection);
 	return channel;

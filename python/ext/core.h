@@ -132,18 +132,29 @@ PyObject *from_shape(const int64_t *sizes, int ndim);
 
 /* ---- Errors and waits ---- */
 
+/* In place of a library call's result: an exception is set already. */
+#define RAISED INT_MIN
+
 /* Raises the library's last error, if @result is one. */
 int check(int result);
 PyObject *from_result(int result); /* the library's: an int, or an exception */
 PyObject *none_unless_failed(int result);
 int fail(PyObject *type, const char *format, ...);
+int fail_with_errno(int number); /* an OSError with the library's last message */
 
 /*
  * Repeats @attempt without the GIL until it succeeds or @timeout passes, running signal handlers
- * meanwhile. Gives up if @closed, which may be NULL, turns true. Returns the attempt's result.
+ * meanwhile. Gives up if @closed, which may be NULL, turns true. Returns the attempt's result, or
+ * RAISED. Tell failures apart by that: a handler may raise any exception, TimeoutError included.
  */
 int wait_for(int (*attempt)(void *context, int64_t timeout), void *context, int64_t timeout,
 	     const bool *closed);
+
+static inline bool is_timeout(int result)
+{
+	return result == -EAGAIN || result == -ETIMEDOUT;
+}
+
 /* Waits for all GPU work that this process has queued so far. */
 int wait_for_gpu(void);
 
@@ -352,6 +363,8 @@ PyObject *channel_iterate(struct channel *channel);
 PyObject *channel_send(struct channel *self, ARGUMENTS);
 PyObject *channel_loan(struct channel *self, ARGUMENTS);
 PyObject *channel_receive(struct channel *self, ARGUMENTS);
+/* Receives for a loop. Returns NULL with no exception set once the channel has ended. */
+PyObject *channel_next(struct channel *self);
 PyObject *channel_loan_many(struct channel *self, ARGUMENTS);
 PyObject *channel_receive_many(struct channel *self, ARGUMENTS);
 PyObject *channel_publish(struct channel *self, ARGUMENTS);

@@ -17,12 +17,25 @@ int fail(PyObject *type, const char *format, ...)
 	return -1;
 }
 
+int fail_with_errno(int number)
+{
+	/* OSError picks its subclass by the number. */
+	PyObject *error = PyObject_CallFunction(PyExc_OSError, "iN", number,
+						PyUnicode_FromFormat("%s", gpushare_last_error()));
+
+	if (error) {
+		PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+		Py_DECREF(error);
+	}
+	return -1;
+}
+
 int check(int result)
 {
-	PyObject *message, *error;
-
 	if (result >= 0)
 		return 0;
+	if (result == RAISED)
+		return -1;
 	switch (-result) {
 	case EINVAL:
 	case EMSGSIZE:
@@ -36,17 +49,10 @@ int check(int result)
 	case EDEADLK:
 		return fail(PyExc_BufferError, "%s", gpushare_last_error());
 	case EAGAIN:
-		result = -ETIMEDOUT;
-		break;
+		return fail_with_errno(ETIMEDOUT);
+	default:
+		return fail_with_errno(-result);
 	}
-	/* OSError picks its subclass by the number. */
-	message = PyUnicode_FromFormat("%s", gpushare_last_error());
-	error = PyObject_CallFunction(PyExc_OSError, "iN", -result, message);
-	if (error) {
-		PyErr_SetObject((PyObject *)Py_TYPE(error), error);
-		Py_DECREF(error);
-	}
-	return -1;
 }
 
 PyObject *from_result(int result)
@@ -77,11 +83,13 @@ int wait_for(int (*attempt)(void *context, int64_t timeout), void *context, int6
 		int result = WITHOUT_GIL(attempt(context, is_last ? timeout : SLICE_NS));
 
 		if (result != -EINTR && (result != -ETIMEDOUT || is_last))
-			return check(result) ?: result;
+			return result;
 		if (PyErr_CheckSignals())
-			return -1;
-		if (closed && *closed)
-			return fail(PyExc_ValueError, "closed during the wait");
+			return RAISED;
+		if (closed && *closed) {
+			fail(PyExc_ValueError, "closed during the wait");
+			return RAISED;
+		}
 		if (deadline) {
 			timeout = deadline - now();
 			timeout = timeout < 1 ? 1 : timeout;

@@ -19,7 +19,7 @@ int wait_for_gpu(void)
 
 	if (check(gpushare_fence_create(&handle)))
 		return -1;
-	result = wait_for(try_wait, handle, GPUSHARE_FOREVER, NULL);
+	result = check(wait_for(try_wait, handle, GPUSHARE_FOREVER, NULL));
 	gpushare_fence_close(handle);
 	return result;
 }
@@ -51,14 +51,9 @@ static PyObject *fence_wait(struct fence *self, ARGUMENTS)
 	if (PARSE("wait", 0, 1, { "timeout", to_timeout, &timeout }))
 		return NULL;
 	result = gpushare_fence_wait(self->handle, 0);
-	if (result != -EAGAIN || !timeout)
-		return result != -EAGAIN && check(result) ? NULL : PyBool_FromLong(!result);
-	if (!wait_for(try_wait, self->handle, timeout, NULL))
-		return Py_NewRef(Py_True);
-	if (!PyErr_ExceptionMatches(PyExc_TimeoutError))
-		return NULL;
-	PyErr_Clear();
-	return Py_NewRef(Py_False);
+	if (result == -EAGAIN && timeout)
+		result = wait_for(try_wait, self->handle, timeout, NULL);
+	return !is_timeout(result) && check(result) ? NULL : PyBool_FromLong(!result);
 }
 
 static PyMethodDef methods[] = {

@@ -51,12 +51,9 @@ static PyObject *iterator_next(struct iterator *self)
 
 	if (end_turn(self, Py_None))
 		return NULL;
-	received = channel_receive(self->channel, NULL, 0, NULL);
-	if (!received) {
-		if (PyErr_ExceptionMatches(PyExc_EOFError))
-			PyErr_Clear();
+	received = channel_next(self->channel);
+	if (!received)
 		return NULL;
-	}
 	message = begin_turn(self, received);
 	Py_DECREF(received);
 	return message;

@@ -11,7 +11,7 @@ struct transfer {
 };
 
 /*
- * Returns the attempt's count, or -1. The caller must be a user of the channel. If @is_quick, first
+ * Returns as wait_for() does. The caller must be a user of the channel. If @is_quick, first
  * tries with the GIL held: dropping it costs more than the call, and far more if another thread is
  * waiting to take it.
  */
@@ -25,14 +25,13 @@ static int run(int (*attempt)(void *context, int64_t timeout), struct transfer *
 		result = attempt(transfer, 0);
 	if (result == -EAGAIN && (timeout || !is_quick))
 		return wait_for(attempt, transfer, timeout, &channel->closed);
-	return check(result) ?: result;
+	return result;
 }
 
 /* To a reader, an ended channel is the end of the input. */
-static void end_of_input(void)
+static int check_input(int result)
 {
-	if (PyErr_ExceptionMatches(PyExc_BrokenPipeError))
-		fail(PyExc_EOFError, "%s", gpushare_last_error());
+	return result == -EPIPE ? fail(PyExc_EOFError, "%s", gpushare_last_error()) : check(result);
 }
 
 static int try_loan(void *context, int64_t timeout)
@@ -73,32 +72,35 @@ static int receive_unless_stuck(struct transfer *transfer)
 	PyObject *alone;
 	bool is_stuck;
 
-	if (count >= 0 || !PyErr_ExceptionMatches(PyExc_TimeoutError))
+	if (!is_timeout(count))
 		return count;
-	PyErr_Clear();
 	PyGC_Collect();
 	alone = call_python("_processes", "has_one_thread", "()");
 	if (!alone)
-		return -1;
+		return RAISED;
 	is_stuck = alone == Py_True && holds_every_slot(transfer->channel);
 	Py_DECREF(alone);
-	if (is_stuck)
-		return fail(
-			PyExc_BufferError,
-			"earlier messages, or views of them, still hold every slot of the channel; "
-			"copy what you keep, or use more slots");
-	return run(try_receive, transfer, GPUSHARE_FOREVER, true);
+	if (!is_stuck)
+		return run(try_receive, transfer, GPUSHARE_FOREVER, true);
+	fail(PyExc_BufferError,
+	     "earlier messages, or views of them, still hold every slot of the channel; "
+	     "copy what you keep, or use more slots");
+	return RAISED;
 }
 
+static int receive(struct transfer *transfer, int64_t timeout)
+{
+	if (timeout == GPUSHARE_FOREVER && holds_every_slot(transfer->channel))
+		return receive_unless_stuck(transfer);
+	return run(try_receive, transfer, timeout, true);
+}
+
+/* Returns the count, or -1. */
 static int take(struct transfer *transfer, int64_t timeout, bool is_loan)
 {
-	int count = !is_loan && timeout == GPUSHARE_FOREVER && holds_every_slot(transfer->channel) ?
-			    receive_unless_stuck(transfer) :
-			    run(is_loan ? try_loan : try_receive, transfer, timeout, true);
+	int count = is_loan ? run(try_loan, transfer, timeout, true) : receive(transfer, timeout);
 
-	if (count < 0 && !is_loan)
-		end_of_input();
-	return count;
+	return (is_loan ? check(count) : check_input(count)) ?: count;
 }
 
 static PyObject *take_one(struct channel *self, ARGUMENTS, bool is_loan)
@@ -154,6 +156,23 @@ PyObject *channel_loan(struct channel *self, ARGUMENTS)
 PyObject *channel_receive(struct channel *self, ARGUMENTS)
 {
 	return take_one(self, args, nargs, kwnames, false);
+}
+
+PyObject *channel_next(struct channel *self)
+{
+	struct gpushare_message header;
+	struct transfer transfer = { self, &header, .count = 1 };
+	PyObject *message = NULL;
+	int count;
+
+	if (channel_check(self))
+		return NULL;
+	channel_use(self);
+	count = receive(&transfer, GPUSHARE_FOREVER);
+	if (count != -EPIPE && !check(count))
+		message = message_wrap(self, &header, false);
+	channel_unuse(self);
+	return message;
 }
 
 PyObject *channel_loan_many(struct channel *self, ARGUMENTS)
@@ -300,12 +319,8 @@ static int download(struct transfer *transfer, int64_t timeout)
 		transfer->headers[i].length = row_size(transfer);
 	result = run(try_download, transfer, timeout, false);
 	if (!transfer->done)
-		return result;
-	if (result && PyErr_ExceptionMatches(PyExc_TimeoutError)) {
-		PyErr_Clear();
-		result = 0;
-	}
-	if (result) {
+		return check(result);
+	if (!is_timeout(result) && check(result)) {
 		WITHOUT_GIL(settle(transfer));
 		return -1;
 	}
@@ -327,8 +342,9 @@ PyObject *channel_send(struct channel *self, ARGUMENTS)
 	if (transfer.memory.on_gpu)
 		result = download(&transfer, timeout);
 	else
-		result = run(try_send, &transfer, timeout,
-			     transfer.memory.nbytes <= QUICK_COPY_MAX && self->device == HOST);
+		result = check(
+			run(try_send, &transfer, timeout,
+			    transfer.memory.nbytes <= QUICK_COPY_MAX && self->device == HOST));
 	end_copy(&transfer);
 	return none_unless_failed(result);
 }
@@ -345,10 +361,8 @@ static int try_upload(void *context, int64_t timeout)
 static PyObject *upload_rows(struct transfer *transfer, int64_t timeout)
 {
 	int count = run(try_upload, transfer, timeout, false);
-	PyObject *list = count < 0 ? NULL : PyList_New(0);
+	PyObject *list = check_input(count) ? NULL : PyList_New(0);
 
-	if (count < 0)
-		end_of_input();
 	for (int i = 0; list && i < count; i++)
 		if (append_new(list, message_describe(&transfer->headers[i])))
 			Py_CLEAR(list);

@@ -228,6 +228,16 @@ def test_files_and_resizing(pool, tmp_path):
         array.read_from(tmp_path / "missing")
 
 
+def test_a_files_errors_are_not_the_pools(pool):
+    with pytest.raises(OSError) as caught:
+        pool.array(None, 1).write_to("/dev/full")
+    assert caught.value.errno == errno.ENOSPC
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb"), pytest.raises(BrokenPipeError):
+        pool.array(None, 1).write_to(writer)
+
+
 def test_file_copies_go_on_after_a_handler_that_returns(tmp_path):
     os.mkfifo(tmp_path / "fifo")
     output = run_python(

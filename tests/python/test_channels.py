@@ -249,6 +249,26 @@ def test_ctrl_c_ends_a_wait(wait):
     assert process.wait(30) == 7
 
 
+@pytest.mark.parametrize("error", ["TimeoutError", "BrokenPipeError", "EOFError"])
+def test_a_handlers_exception_is_not_taken_for_the_channels(error):
+    output = run_python(f"""
+        import signal
+        def handle(*_):
+            raise {error}("handler")
+        signal.signal(signal.SIGALRM, handle)
+        empty, held = (gpushare.Pool().channel(None, 1, 8) for _ in range(2))
+        held.send(b"")
+        kept = held.receive()
+        for wait in (empty.receive, held.receive, lambda: list(empty)):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.05)
+                wait()
+            except Exception as error:
+                print(repr(error))
+        """)
+    assert output.split() == [f"{error}('handler')"] * 3
+
+
 def test_wait_goes_on_after_a_handler_that_returns():
     output = run_python("""
         import signal
