@@ -225,9 +225,61 @@ static PyObject *array_export_dmabuf(struct owner *self, ARGUMENTS)
 	return from_result(gpushare_object_export_dmabuf(self->object, flags));
 }
 
-static PyObject *array_close(struct owner *self, NO_ARGUMENTS)
+/* Returns another handle on the same mapping, or NULL. */
+static struct gpushare_object *reopen(struct array *self)
 {
-	return none_unless_failed(owner_close(self));
+	struct gpushare_object *other = NULL;
+	struct gpushare_ref ref;
+	void *data;
+
+	if (gpushare_object_share(self->owner.object, &ref) ||
+	    gpushare_object_open_ref(self->connection->pool, &ref, 0, &other))
+		return NULL;
+	data = gpushare_object_data(other);
+	if ((data || !gpushare_object_device_pointer(other, &data, NULL)) &&
+	    data == self->owner.view.data)
+		return other;
+	gpushare_object_close(other);
+	return NULL;
+}
+
+/*
+ * An unpublished name is reserved until its creator's handle is closed, so the views move to
+ * another. Else a view that a traceback keeps would block every retry of a failed fill.
+ */
+static void free_name(struct array *self)
+{
+	struct owner *owner = &self->owner;
+	struct gpushare_object *spare;
+
+	owner_use(owner);
+	WITHOUT_GIL((spare = reopen(self), 0));
+	/* Another thread's call may be using the handle. */
+	if (spare && owner->users == owner->views + 1) {
+		struct gpushare_object *creator = owner->object;
+
+		owner->object = spare;
+		spare = creator;
+	}
+	WITHOUT_GIL((gpushare_object_close(spare), 0));
+	owner_unuse(owner);
+}
+
+int array_close(struct owner *array)
+{
+	struct array *self = (struct array *)array;
+	bool reserves_name = !array->closed && array->users && self->name != Py_None &&
+			     !gpushare_object_is_published(array->object);
+	int result = owner_close(array);
+
+	if (reserves_name)
+		free_name(self);
+	return result;
+}
+
+static PyObject *close_method(struct owner *self, NO_ARGUMENTS)
+{
+	return none_unless_failed(array_close(self));
 }
 
 static PyObject *array_exit(struct owner *self, PyObject *exception)
@@ -235,7 +287,7 @@ static PyObject *array_exit(struct owner *self, PyObject *exception)
 	bool succeeded = PyTuple_Size(exception) && PyTuple_GetItem(exception, 0) == Py_None;
 	int result = succeeded && !self->closed ? array_publish(self, true) : 0;
 
-	return none_unless_failed(owner_close(self) ?: result);
+	return none_unless_failed(array_close(self) ?: result);
 }
 
 static PyObject *get_pool(struct array *self, GETTER)
@@ -295,7 +347,7 @@ static PyMethodDef methods[] = {
 	       "Return the physical address. Needs a device pool and CAP_SYS_ADMIN."),
 	METHOD("export_dmabuf", array_export_dmabuf, KEYWORDS, "($self, /, *, readonly=False)",
 	       "Return a dma-buf file descriptor for the pages. Needs a device pool."),
-	METHOD("close", array_close, METH_NOARGS, "($self, /)",
+	METHOD("close", close_method, METH_NOARGS, "($self, /)",
 	       "Let go of the array: now, or when its last live view goes."),
 	METHOD("__enter__", return_self, METH_NOARGS, "($self, /)", "Return self."),
 	METHOD("__exit__", array_exit, METH_VARARGS, "($self, /, *exception)",

@@ -91,7 +91,7 @@ static PyObject *finish(struct owner *array, int filled, bool was_handed_out)
 {
 	if (!filled && !array_publish(array, was_handed_out))
 		return (PyObject *)array;
-	owner_close(array);
+	array_close(array);
 	Py_DECREF(array);
 	return NULL;
 }

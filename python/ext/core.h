@@ -234,6 +234,7 @@ struct owner {
 	/* Gives the memory up when closed and unused. A finalizer must not block or call CUDA. */
 	int (*let_go)(struct owner *owner, bool finalizer);
 	size_t users; /* other views, and calls that run without the GIL */
+	size_t views; /* those of the users that are not calls */
 	bool closed;
 	bool lent; /* to a consumer that never says when it is done */
 	struct stream copying; /* the stream of a copy that may still run */
@@ -291,6 +292,8 @@ struct owner *array_wrap(struct connection *connection, struct gpushare_object *
 			 bool read_only);
 /* @was_handed_out: the user has had it, and so may have queued GPU work on it. */
 int array_publish(struct owner *array, bool was_handed_out);
+/* owner_close(), but an unpublished name is freed at once, even under live views. */
+int array_close(struct owner *array);
 PyObject *array_load(PyObject *module, ARGUMENTS);
 PyObject *array_open_raw(PyObject *module, ARGUMENTS);
 int to_dmabuf_flags(ARGUMENTS, uint32_t *flags);

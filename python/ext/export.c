@@ -57,6 +57,7 @@ static void lend(struct view *view)
 	if (view == &owner->view && !owner->lent) {
 		owner->lent = true;
 		owner->users++;
+		owner->views++;
 	}
 }
 

@@ -88,11 +88,13 @@ struct view *view_derive(struct view *parent)
 		return NULL;
 	memcpy(&view->owner, &parent->owner, sizeof(*view) - offsetof(struct view, owner));
 	owner_use(view->owner);
+	view->owner->views++;
 	return view;
 }
 
 static void view_dealloc(struct view *self)
 {
+	self->owner->views--;
 	owner_unuse(self->owner);
 	instance_free(self);
 }
@@ -161,11 +163,15 @@ static PyObject *view_gpu(struct view *self, NO_ARGUMENTS)
 {
 	struct view *view = view_derive(self);
 	void *base;
+	int result;
 
 	if (!view || view->device != HOST)
 		return (PyObject *)view;
-	if (check(WITHOUT_GIL(
-		    gpushare_object_device_pointer(view->owner->object, &base, &view->device)))) {
+	owner_use(view->owner);
+	result = check(WITHOUT_GIL(
+		gpushare_object_device_pointer(view->owner->object, &base, &view->device)));
+	owner_unuse(view->owner);
+	if (result) {
 		Py_DECREF(view);
 		return NULL;
 	}

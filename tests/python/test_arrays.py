@@ -161,6 +161,28 @@ def test_failed_fill_frees_the_name(pool):
     assert bytes(pool.array("t", 2, fill=lambda array: array.download(b"ok"), timeout=0)) == b"ok"
 
 
+@pytest.mark.parametrize("size", [4, 4 << 20])
+@pytest.mark.parametrize("export", [numpy.asarray, lambda a: numpy.ndarray(4, "u1", buffer=a)])
+def test_abandoned_array_frees_its_name_under_a_live_view(pool, size, export):
+    views = []
+
+    def fill(array):
+        views.append(export(array))
+        views[-1][:] = len(views)
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        pool.array("t", size, fill=fill)
+    with pytest.raises(KeyError), pool.create("t", size) as array:
+        fill(array)
+    assert not numpy.asarray(pool.array("t", size, timeout=0)).any()
+    assert [set(view[:4]) for view in views] == [{1}, {2}]
+    del array
+    views.clear()
+    gc.collect()
+    assert objects(pool) == 1
+
+
 @pytest.mark.parametrize("framework", [numpy.asarray, torch.as_tensor])
 def test_put_copies_any_layout(pool, framework):
     data = framework(numpy.arange(24.0).reshape(2, 3, 4))

@@ -193,6 +193,20 @@ def test_channel_copies(pool, device):
         assert bytes(channel.receive(timeout=30)) == b"\1\1\1"
 
 
+@each_place
+def test_failed_fill_frees_the_name_under_a_live_tensor(pool, device):
+    tensors = []
+
+    def fill(array):
+        tensors.append(torch.from_dlpack(array.gpu()).fill_(7))
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        pool.array("t", "4M", device=device, fill=fill)
+    assert not any(bytes(pool.array("t", "4M", device=device, timeout=0)))
+    assert tensors[0].add_(1).unique().tolist() == [8]
+
+
 def test_dropping_views_does_not_break_a_graph_capture():
     pool = gpushare.Pool.private()
     channel = pool.channel(None, 1, 8)
