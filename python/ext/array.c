@@ -16,18 +16,16 @@ static int array_let_go(struct owner *owner, bool finalizer)
 	struct array *self = (struct array *)owner;
 	struct connection *connection = self->connection;
 	struct gpushare_object *object = owner->object;
-	bool is_garbage = finalizer && owner_reaches_gpu(owner);
 
+	has_garbage |= finalizer && owner_reaches_gpu(owner);
 	owner->object = NULL;
 	self->connection = NULL;
 	if (finalizer)
 		gpushare_object_drop(object);
 	else
 		WITHOUT_GIL((gpushare_object_close(object), 0));
-	if (connection) {
-		connection->has_garbage |= is_garbage;
+	if (connection)
 		connection_put(connection);
-	}
 	return 0;
 }
 

@@ -18,7 +18,7 @@ static void channel_let_go(struct channel *self, bool finalizer)
 {
 	struct gpushare_channel *handle = self->handle;
 
-	self->connection->has_garbage |= finalizer && channel_reaches_gpu(self);
+	has_garbage |= finalizer && channel_reaches_gpu(self);
 	self->handle = NULL;
 	link_remove(&self->link);
 	if (finalizer)

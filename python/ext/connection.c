@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: MIT
 /*
  * One library handle for each pool, however often it is opened or unpickled. A connection outlasts
- * its users while a pickle's ticket is out, or while it has garbage, which no finalizer may collect.
+ * its users while a pickle's ticket is out, or while there is garbage, which no finalizer may collect.
  */
 #include "core.h"
 
 static struct connection *connections;
+bool has_garbage;
 
 struct connection *connection_get(struct connection *connection)
 {
@@ -80,13 +81,14 @@ static struct gpushare_pool *connection_free(struct connection *connection)
 void connection_put(struct connection *connection)
 {
 	connection->users--;
-	if (!connection->has_garbage && is_unused(connection))
+	if (!has_garbage && is_unused(connection))
 		gpushare_pool_close(connection_free(connection));
 }
 
 void connection_collect(struct connection *connection)
 {
-	connection_get(connection)->has_garbage = false;
+	connection_get(connection);
+	has_garbage = false;
 	WITHOUT_GIL((gpushare_pool_collect(connection->pool), 0));
 	connection_put(connection);
 }
@@ -95,7 +97,7 @@ void connections_sweep(void)
 {
 	/* The list may change whenever the GIL is dropped, so each step starts from its head. */
 	for (struct connection *each = connections; each;) {
-		if (each->has_garbage) {
+		if (has_garbage) {
 			connection_collect(each);
 			each = connections;
 		} else if (is_unused(each)) {

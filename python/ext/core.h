@@ -167,8 +167,10 @@ struct connection {
 	PyObject *path; /* absolute, or None */
 	PyObject *route; /* made on first use */
 	size_t users;
-	bool has_garbage; /* a finalizer dropped GPU memory: collecting it will block */
 };
+
+/* A finalizer dropped memory that the GPU reaches. Closing any pool would collect it, and block. */
+extern bool has_garbage;
 
 struct pool {
 	PyObject ob_base;

@@ -212,6 +212,8 @@ def test_dropping_views_does_not_break_a_graph_capture():
     channel = pool.channel(None, 1, 8)
     channel.send(b"x")
     things = [pool.array(None, "4M").gpu(), channel.receive().gpu(), channel, pool]
+    # A list lets go from its end, so this pool's last handle goes after the pinned memory.
+    things.insert(0, gpushare.Pool.private())
     del pool, channel
     counter, graph = ones(1), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
