@@ -103,6 +103,15 @@ int to_path(PyObject *value, void *out)
 	return 0;
 }
 
+/* Python's own conversions raise OverflowError, which is no ValueError. Returns -1. */
+static int overflow_is_bad_value(PyObject *value, const char *what)
+{
+	if (!PyErr_ExceptionMatches(PyExc_OverflowError))
+		return -1;
+	PyErr_Clear();
+	return fail(PyExc_ValueError, "%R is out of range for %s", value, what);
+}
+
 static int to_range(PyObject *value, const char *what, int64_t least, int64_t most, int64_t *out)
 {
 	int overflow;
@@ -134,9 +143,26 @@ int to_count(PyObject *value, void *uint32)
 	return 0;
 }
 
+int to_timestamp(PyObject *value, void *uint64)
+{
+	PyObject *number = PyNumber_Index(value);
+
+	if (!number)
+		return -1;
+	*(uint64_t *)uint64 = PyLong_AsUnsignedLongLong(number);
+	Py_DECREF(number);
+	return PyErr_Occurred() ? overflow_is_bad_value(value, "a timestamp") : 0;
+}
+
+int to_fd(PyObject *value, void *fd)
+{
+	*(int *)fd = PyObject_AsFileDescriptor(value);
+	return *(int *)fd < 0 ? overflow_is_bad_value(value, "a file descriptor") : 0;
+}
+
 int to_device(PyObject *value, void *int32)
 {
-	PyObject *number = value == Py_None || PyIndex_Check(value) ?
+	PyObject *number = value == Py_None || (PyIndex_Check(value) && !PyBool_Check(value)) ?
 				   Py_NewRef(value) :
 				   call_python("_convert", "device_number", "(O)", value);
 	int64_t device = HOST;
@@ -155,7 +181,7 @@ int to_timeout(PyObject *value, void *int64)
 	double seconds = value == Py_None ? INFINITY : PyFloat_AsDouble(value);
 
 	if (seconds == -1 && PyErr_Occurred())
-		return -1;
+		return overflow_is_bad_value(value, "a timeout");
 	if (!(seconds >= 0))
 		return fail(PyExc_ValueError, "a timeout is 0 or more seconds, or None, not %R",
 			    value);
@@ -245,7 +271,10 @@ static int to_block(PyObject *value, const char *what, Py_ssize_t least, Py_ssiz
 
 int to_meta(PyObject *value, void *meta)
 {
-	return value == Py_None ? 0 : to_block(value, "meta", 0, GPUSHARE_META_SIZE, meta);
+	if (value != Py_None)
+		return to_block(value, "meta", 0, GPUSHARE_META_SIZE, meta);
+	memset(meta, 0, GPUSHARE_META_SIZE);
+	return 0;
 }
 
 int to_ref(PyObject *value, void *ref)

@@ -154,10 +154,11 @@ static int copy_file(struct owner *self, PyObject *file, bool reads, struct file
 
 	if (file == Py_None)
 		return fail(PyExc_TypeError, "expected a path or a file descriptor, not None");
-	if ((is_path && to_path(file, &path)) || (reads && view_check_writable(&self->view)) ||
-	    owner_order(self, (struct stream){ 0 }))
+	if ((is_path ? to_path(file, &path) : to_fd(file, &copy->fd)) ||
+	    (reads && view_check_writable(&self->view)) || owner_order(self, (struct stream){ 0 }))
 		return -1;
-	copy->fd = is_path ? open_path(file, &path, flags) : PyObject_AsFileDescriptor(file);
+	if (is_path)
+		copy->fd = open_path(file, &path, flags);
 	if (copy->fd < 0)
 		return -1;
 	result = wait_for(copy_rest, copy, GPUSHARE_FOREVER, NULL);

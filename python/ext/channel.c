@@ -353,23 +353,23 @@ static PyObject *channel_send_async(PyObject *self, ARGUMENTS)
 	return call_python("_asyncio", "send", "(OOOO)", self, data, timeout, meta);
 }
 
-static PyObject *take_async(PyObject *self, ARGUMENTS, const char *function)
+static PyObject *take_async(PyObject *self, ARGUMENTS, const char *method, const char *function)
 {
 	PyObject *timeout = Py_None;
 
-	if (PARSE(function, 0, 1, { "timeout", to_object, &timeout }))
+	if (PARSE(method, 0, 1, { "timeout", to_object, &timeout }))
 		return NULL;
 	return call_python("_asyncio", function, "(OO)", self, timeout);
 }
 
 static PyObject *channel_loan_async(PyObject *self, ARGUMENTS)
 {
-	return take_async(self, args, nargs, kwnames, "loan");
+	return take_async(self, args, nargs, kwnames, "loan_async", "loan");
 }
 
 static PyObject *channel_receive_async(PyObject *self, ARGUMENTS)
 {
-	return take_async(self, args, nargs, kwnames, "receive");
+	return take_async(self, args, nargs, kwnames, "receive_async", "receive");
 }
 
 static PyObject *get_name(struct channel *self, GETTER)

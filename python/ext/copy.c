@@ -4,8 +4,8 @@
 
 #include <dlpack/dlpack.h>
 
-/* Whether @memory is a NumPy array of pointers to Python objects. */
-static bool holds_objects(PyObject *memory)
+/* For NumPy's arrays that have no format, such as records with a date among their fields. */
+static bool dtype_has_objects(PyObject *memory)
 {
 	PyObject *dtype = PyObject_GetAttrString(memory, "dtype");
 	PyObject *answer = dtype ? PyObject_GetAttrString(dtype, "hasobject") : NULL;
@@ -14,6 +14,25 @@ static bool holds_objects(PyObject *memory)
 	PyErr_Clear();
 	Py_XDECREF(answer);
 	Py_XDECREF(dtype);
+	return holds;
+}
+
+/* Whether the items of @memory are, or hold, pointers to Python objects. */
+static bool holds_objects(PyObject *memory)
+{
+	bool is_name = false, holds = false;
+	Py_buffer buffer;
+
+	if (PyObject_GetBuffer(memory, &buffer, PyBUF_FULL_RO)) {
+		PyErr_Clear();
+		return dtype_has_objects(memory);
+	}
+	/* A field's name stands between colons. */
+	for (const char *code = buffer.format ?: ""; *code; code++) {
+		is_name ^= *code == ':';
+		holds |= *code == 'O' && !is_name;
+	}
+	PyBuffer_Release(&buffer);
 	return holds;
 }
 

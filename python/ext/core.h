@@ -116,6 +116,8 @@ int to_name(PyObject *value, void *borrowed); /* None is NULL */
 int to_path(PyObject *value, void *path);
 int to_size(PyObject *value, void *uint64);
 int to_count(PyObject *value, void *uint32);
+int to_timestamp(PyObject *value, void *uint64);
+int to_fd(PyObject *value, void *fd);
 int to_device(PyObject *value, void *int32);
 int to_timeout(PyObject *value, void *int64);
 int to_stream(PyObject *value, void *stream);

@@ -206,11 +206,9 @@ static int set_length(struct message *self, PyObject *value, GETTER)
 
 static int set_timestamp(struct message *self, PyObject *value, GETTER)
 {
-	PyObject *number = value ? PyNumber_Index(value) : NULL;
-	uint64_t timestamp = number ? PyLong_AsUnsignedLongLong(number) : 0;
+	uint64_t timestamp = 0;
 
-	Py_XDECREF(number);
-	if (PyErr_Occurred() || check_settable(self, value))
+	if ((value && to_timestamp(value, &timestamp)) || check_settable(self, value))
 		return -1;
 	self->header.timestamp = timestamp;
 	return 0;

@@ -70,10 +70,12 @@ static PyObject *pool_private(PyObject *Py_UNUSED(type), ARGUMENTS)
 
 static PyObject *pool_from_fd(PyObject *Py_UNUSED(type), PyObject *file)
 {
-	int fd = PyObject_AsFileDescriptor(file);
 	struct gpushare_pool *handle;
+	int fd;
 
-	return fd < 0 ? NULL : opened(WITHOUT_GIL(gpushare_pool_open_fd(fd, &handle)), &handle);
+	if (to_fd(file, &fd))
+		return NULL;
+	return opened(WITHOUT_GIL(gpushare_pool_open_fd(fd, &handle)), &handle);
 }
 
 static PyObject *pool_destroy(PyObject *Py_UNUSED(type), ARGUMENTS)

@@ -52,9 +52,12 @@ def stream_handle(stream: Any) -> Any:
 
 def layout(data: Any) -> tuple[Any, Any]:
     """Return the shape and dtype, or the size and None, that Pool.put() gives `data`."""
-    if hasattr(data, "dtype"):
+    if hasattr(data, "dtype") and not isinstance(data, type):
         return tuple(data.shape), data.dtype
-    return memoryview(data).nbytes, None
+    try:
+        return memoryview(data).nbytes, None
+    except TypeError:
+        raise TypeError(f"expected an array, a tensor or a buffer, not {type(data)}") from None
 
 
 def export(memory: Any, writable: bool, stream: int) -> Any:
@@ -83,4 +86,7 @@ def to_numpy(view: View, dtype: Any, copy: bool | None) -> Any:
         import ml_dtypes  # noqa: F401 (teaches NumPy these names)
 
     array = numpy.asarray(view.view("uint8", -1)).view(view.dtype).reshape(view.shape)
-    return numpy.array(array, dtype, copy=copy) if copy else numpy.asarray(array, dtype)
+    converted = numpy.array(array, dtype) if copy else numpy.asarray(array, dtype)
+    if copy is False and converted.dtype != array.dtype:
+        raise ValueError(f"cannot turn {array.dtype} into {converted.dtype} without a copy")
+    return converted

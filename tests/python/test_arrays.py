@@ -60,7 +60,7 @@ def test_dtypes_as_frameworks_spell_them(pool, given, name):
 def test_devices_as_frameworks_spell_them(pool):
     for device in (None, "cpu", torch.zeros(1).device):
         assert pool.array(None, 1, device=device).device is None
-    for device in ("cuda", "mps", -1, 0.5):
+    for device in ("cuda", "mps", -1, 0.5, True, False):
         with pytest.raises(ValueError, match="device"):
             pool.array(None, 1, device=device)
     for device in ("cuda:12", torch.device("cuda", 12)):
@@ -234,6 +234,38 @@ def test_arrays_of_python_objects_are_refused(pool, dtype):
         for memory in (pointers, pointers[::-1]):
             with pytest.raises(TypeError, match="Python objects"):
                 copy(memory)
+
+
+def test_other_buffers_of_python_objects_are_refused(pool):
+    array = pool.array(None, 32)
+    for memory in (
+        memoryview(numpy.zeros(4, object)),
+        (ctypes.py_object * 4)(),
+        numpy.zeros(2, [("when", "M8[s]"), ("what", object)]),
+    ):
+        with pytest.raises(TypeError, match="Python objects"):
+            array.upload(memory)
+    array.download(numpy.ones(4, [("Odd", "int64")]))
+    assert bytes(array) == numpy.ones(4, "int64").tobytes()
+
+
+def test_numbers_out_of_range_are_value_errors(pool):
+    loan = pool.channel(None, 1, 8).loan()
+    for call in (
+        lambda number: setattr(loan, "timestamp", number),
+        lambda number: pool.open("a", timeout=number),
+        pool.array(None, 1).read_from,
+        gpushare.Pool.from_fd,
+    ):
+        for number in (-1, 10**400):
+            with pytest.raises(ValueError):
+                call(number)
+
+
+@pytest.mark.parametrize("data", [[1, 2], "text", None, numpy.float32])
+def test_put_says_what_it_takes(pool, data):
+    with pytest.raises(TypeError, match="an array, a tensor or a buffer"):
+        pool.put(None, data)
 
 
 def test_files_and_resizing(pool, tmp_path):

@@ -77,6 +77,13 @@ def test_header_fields(channel):
         second.publish()
 
 
+def test_meta_of_none_is_zeros(channel):
+    with channel.loan() as slot:
+        slot.meta = b"earlier"
+        slot.meta = None
+    assert channel.receive().meta == bytes(32)
+
+
 def test_finished_message_refuses_use(channel):
     slot = channel.loan()
     slot.publish(3)

@@ -57,6 +57,14 @@ def test_dtypes_with_no_buffer_format_still_give_their_bytes(pool, dtype):
     assert numpy.asarray(pool.put(None, numpy.asarray(array))).tolist() == [1] * 4
 
 
+def test_numpy_is_refused_a_conversion_without_a_copy(pool):
+    array = pool.array(None, 4, "bfloat16")
+    assert numpy.asarray(array, copy=False).ctypes.data == array.address
+    assert numpy.asarray(array, "float32").tolist() == [0] * 4
+    with pytest.raises(ValueError, match="without a copy"):
+        numpy.asarray(array, "float32", copy=False)
+
+
 def test_dlpack_versions_and_copies(pool):
     array = pool.put(None, numpy.arange(4))
     assert array.__dlpack_device__() == (1, 0)
