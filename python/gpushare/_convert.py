@@ -2,8 +2,10 @@
 """The extension's knowledge of other libraries' objects."""
 
 import contextlib
+import functools
 import os
 import re
+import sys
 from typing import Any
 
 from gpushare._core import View
@@ -19,6 +21,12 @@ def absolute_path(path: bytes) -> str:
 
 def dtype_name(dtype: Any) -> str:
     """Return the library's name for a framework's dtype, or for a spelling such as "f4"."""
+    return _look_up_dtype(dtype) if type(dtype).__hash__ is not None else str(dtype)
+
+
+# Printing a NumPy dtype takes several times as long as making a small array.
+@functools.lru_cache(typed=True)
+def _look_up_dtype(dtype: Any) -> str:
     if isinstance(dtype, type) and dtype.__module__ == "builtins":
         return _BUILTIN_DTYPES.get(dtype, dtype.__name__)
     if hasattr(dtype, "as_numpy_dtype"):  # TensorFlow
@@ -72,7 +80,11 @@ def export(memory: Any, writable: bool, stream: int) -> Any:
     is_dlpack = hasattr(memory, "__dlpack_device__")
     if is_dlpack and memory.__dlpack_device__()[0] in _DLPACK_GPU_TYPES:
         return memory.__dlpack__(stream=stream or _DLPACK_DEFAULT_STREAM)
-    if hasattr(memory, "tobytes") and not writable:  # strided NumPy arrays and memoryviews
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(memory, numpy.ndarray) and not writable:
+        # Several times as fast as tobytes(), which copies a strided array item by item.
+        return numpy.ascontiguousarray(memory)
+    if hasattr(memory, "tobytes") and not writable:  # strided memoryviews
         return memory.tobytes()
     if is_dlpack:
         return memory.__dlpack__()

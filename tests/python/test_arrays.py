@@ -93,6 +93,7 @@ def test_sizes_and_shapes_as_people_give_them(pool):
         (("a", 4, "f4,("), ValueError),
         (("a", 4, "f4\0"), ValueError),
         (("a", 4, object), ValueError),
+        (("a", 4, [("field", "f4")]), ValueError),
         (("a", "1M", "float32"), TypeError),
         (("a\0b", 4), ValueError),
         (("a\nb", 4), ValueError),
@@ -188,6 +189,13 @@ def test_put_copies_any_layout(pool, framework):
     data = framework(numpy.arange(24.0).reshape(2, 3, 4))
     for source in (data, data[:, ::2], data[0].T, data[1, 1, 1]):
         numpy.testing.assert_array_equal(pool.put(None, source), source, strict=False)
+
+
+@pytest.mark.parametrize("dtype", ["M8[s]", "S8", "i4,f4"])
+def test_strided_arrays_of_any_plain_dtype_give_their_bytes(pool, dtype):
+    source, array = numpy.arange(4).view(dtype)[::-2], pool.array(None, 16)
+    array.download(source)
+    assert bytes(array) == source.tobytes()
 
 
 def test_put_replaces_only_when_asked(pool):
