@@ -7,6 +7,7 @@ A later line for a case replaces an earlier one. Cases with no target are left o
 
 import math
 import sys
+from decimal import Decimal
 from html import escape
 from pathlib import Path
 from typing import NamedTuple
@@ -28,13 +29,18 @@ class Result(NamedTuple):
     figures: str
 
 
+def figure(value: float) -> str:
+    """Three significant digits, as the tables have, and never an exponent."""
+    return f"{Decimal(f'{value:.3g}'):,f}"
+
+
 def read_results() -> list[Result]:
     found = {}
     lines = "\n".join(Path(name).read_text(encoding="utf-8") for name in sys.argv[1:])
     for line in lines.splitlines():
         match line.split("\t"):
             case [case, ours, peer_name, peer, unit, ratio]:
-                against = f"{float(ours):.4g} {unit}; {peer_name}: {float(peer):.4g}"
+                against = f"{figure(float(ours))} {unit}; {peer_name}: {figure(float(peer))}"
                 found[case] = (float(ratio), against)
     targets = Path(__file__).with_name("targets.tsv").read_text(encoding="utf-8")
     return [
@@ -80,7 +86,7 @@ def draw(results: list[Result]) -> str:
             f'<rect x="{start:.1f}" y="{y + 5}" width="{max(end - start, 1):.1f}" height="12"'
             f' class="{style}"/>',
             upright(place(result.target), y + 2, y + 20, "target"),
-            text(RIGHT + 40, y + 15, f"{result.ratio:.3g}", "end"),
+            text(RIGHT + 40, y + 15, figure(result.ratio), "end"),
             text(RIGHT + 52, y + 15, result.figures, "note"),
         ]
     return "\n".join([*parts, "</svg>"])
