@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: MIT
 """Hands pools that have no path to the related processes that load this one's pickles.
 
 multiprocessing's own service hands each descriptor out once, and prints a traceback in the sender

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: MIT
 """How a pool reaches another process, and what the extension asks about this one."""
 
 import copy
