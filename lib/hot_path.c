@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
- * The files that every message passes through are compiled as one, so that each GS_HOT call is one
- * function with its role and action folded in. That saves over a quarter of its instructions.
+ * The files that every message passes through are compiled as one, so that gcc makes each GS_HOT
+ * call one function with its role and action folded in. That saves a quarter of its instructions.
  */
 // NOLINTBEGIN(bugprone-suspicious-include)
 #include "give.c"

@@ -9,7 +9,10 @@
 /* About what a sleep would have added. */
 #define LAG_MAX (16 * GS_US)
 #define LAGS_PER_MEASURE 64
-/* Each lag that did not pay doubles the distance to the next trial, up to this many messages. */
+/*
+ * A lag that did not pay doubles the distance to the next trial, up to this many messages. One that
+ * did only halves it, as with irregular traffic some pay by chance.
+ */
 #define PATIENCE_MAX 16384
 
 int64_t gs_pace_lag(struct gs_pace *pace, uint32_t slots, int64_t now)
@@ -23,7 +26,7 @@ int64_t gs_pace_lag(struct gs_pace *pace, uint32_t slots, int64_t now)
 		gs_hint_set(pace->eager_gap, gap);
 		lags_left = gap < GAP_TO_TRY * PS_PER_NS ? LAGS_PER_MEASURE : 0;
 	} else if (gap < eager_gap - eager_gap / 16) {
-		gs_hint_set(pace->patience, 0);
+		gs_hint_set(pace->patience, gs_hint(pace->patience) / 2);
 		lags_left--;
 	} else {
 		gs_hint_set(pace->patience,

@@ -253,13 +253,11 @@ void gs_ring_recover(const struct gs_ring *ring, uint32_t id);
 /* Recovers dead members. */
 void gs_ring_patrol(const struct gs_ring *ring);
 
-/* Members share the duty. A waiter thus notices a death within two slices. True if it ran. */
-static inline bool gs_ring_patrol_if_due(const struct gs_ring *ring)
+/* Members share the duty. A waiter thus notices a death within two slices. */
+static inline void gs_ring_patrol_if_due(const struct gs_ring *ring)
 {
-	if (!gs_is_due(&ring->header->patrolled_at, gs_clock(CLOCK_MONOTONIC_COARSE), GS_SLICE))
-		return false;
-	gs_ring_patrol(ring);
-	return true;
+	if (gs_is_due(&ring->header->patrolled_at, gs_clock(CLOCK_MONOTONIC_COARSE), GS_SLICE))
+		gs_ring_patrol(ring);
 }
 
 /* ---- ring_produce.c and ring_consume.c ----

@@ -10,6 +10,8 @@
 /* No producer writes this fast, so a message that comes sooner was mostly left as it was. */
 #define BYTES_PER_NS_MAX 512
 #define BACKLOG_TO_GIVE_UP 2
+/* In a smaller ring, a producer that goes round would take the first slots for its backlog. */
+#define SLOTS_TO_TURN_BACK 8
 /* Viewers move while we look, so one pass can miss the slot that is bound to be there. */
 #define LATEST_PASSES 64
 
@@ -101,7 +103,7 @@ static void describe_loan(const struct gs_port *port, uint32_t slot, struct gpus
 static bool may_turn_back(const struct gs_port *port, uint32_t slot, size_t count)
 {
 	return slot == GS_FIRST_SLOTS && count == 1 && port->ring->mode == GPUSHARE_QUEUE &&
-	       gs_hint(port->light);
+	       port->ring->slot_count >= SLOTS_TO_TURN_BACK && gs_hint(port->light);
 }
 
 static int scan(struct gs_port *port, struct gpushare_message *messages, size_t count,

@@ -44,25 +44,33 @@ GS_ASIDE static int receive_in_turn(struct gpushare_channel *channel,
 	return got;
 }
 
+/* A write that changes nothing, and loses none that a keeper or a device makes meanwhile. */
+static void rewrite(const char *byte)
+{
+#ifdef __x86_64__
+	__asm__ volatile("lock orb $0, (%0)" : : "r"(byte) : "cc");
+#else
+	(void)byte;
+#endif
+}
+
 /*
  * On AMD's CPUs no prefetch wins a producer the lines that a consumer has only read, so each publish
- * in a stream waits for a transfer. It does win those that were written. So a queue's consumer, which
- * has the slot to itself, writes back what it finds. In larger slots that would draw in bytes that
- * may never be read.
+ * in a stream waits for a transfer. It does win those that were written. In larger slots writing
+ * them would draw in bytes that may never be read, and in the first slots only delay the reading.
  */
 static void own_lines(struct gpushare_channel *channel, const struct gpushare_message *messages,
 		      int count)
 {
 	if (channel->object.ring.stride > GS_SMALL_MESSAGE || gs_view_on_gpu(channel->object.view))
 		return;
+	for (int i = 0; count > 1 && i < count; i++)
+		gs_prefetch_to_write(messages[i].data);
 	for (int i = 0; i < count; i++) {
-		_Atomic char *bytes = messages[i].data;
+		uint64_t length = messages[i].slot < GS_FIRST_SLOTS ? 0 : messages[i].length;
 
-		/* With no backlog the store would only delay the reading. */
-		if (messages[i].slot < GS_FIRST_SLOTS)
-			continue;
-		for (uint64_t at = 0; at < messages[i].length; at += 64)
-			gs_hint_set(bytes[at], gs_hint(bytes[at]));
+		for (uint64_t at = 0; at < length; at += 64)
+			rewrite((const char *)messages[i].data + at);
 	}
 }
 

@@ -50,6 +50,22 @@ TEST(a_producer_with_its_own_pace_is_hardly_ever_kept_waiting, NO_POOL)
 	assert_in_range(lagged_among(1000000, (struct traffic){ 400, 400, 40 }), 1, 4000);
 }
 
+TEST(irregular_traffic_is_hardly_ever_kept_waiting, NO_POOL)
+{
+	int64_t arrival = clock_now;
+	uint64_t lagged = 0;
+
+	for (int i = 0; i < 1000000; i++) {
+		arrival += (int64_t)random_below(1000);
+		if (arrival > clock_now && gs_pace_is_due(&pace))
+			clock_now += gs_pace_lag(&pace, SLOTS, clock_now);
+		lagged += arrival < clock_now;
+		clock_now = arrival > clock_now ? arrival : clock_now;
+		gs_pace_count(&pace, 1);
+	}
+	assert_in_range(lagged, 1, 10000);
+}
+
 TEST(slow_traffic_is_never_delayed, NO_POOL)
 {
 	assert_int_equal(lagged_among(1000000, (struct traffic){ 2000, 100, 160 }), 0);

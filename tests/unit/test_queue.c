@@ -63,6 +63,43 @@ TEST(small_messages_keep_their_order_and_bytes_and_fill_every_slot, ON_ALL)
 	gpushare_channel_close(queue);
 }
 
+static void drain_queue(long unused)
+{
+	struct gpushare_channel *queue = open_as("c", GPUSHARE_CONSUMER);
+	struct gpushare_message message;
+
+	(void)unused;
+	tell(parent, 0);
+	while (gpushare_channel_receive(queue, &message, 1, PATIENCE) > 0)
+		ok(gpushare_channel_release(queue, &message, 1));
+	gpushare_channel_close(queue);
+}
+
+TEST(a_consumer_undoes_no_write_to_a_kept_slot, ON_SHARED)
+{
+	struct gpushare_channel *queue = make_queue(7, 0);
+	struct child consumer = spawn(drain_queue, 0);
+	struct gpushare_message loan;
+
+	hear(consumer);
+	for (int round = 0; round < (quick ? 20000 : 200000); round++) {
+		volatile uint8_t *count;
+
+		gives(gpushare_channel_loan(queue, &loan, 1, PATIENCE), 1);
+		ok(gpushare_channel_keep(queue, &loan));
+		count = loan.data;
+		*count = 0;
+		ok(gpushare_channel_publish(queue, &loan, 1));
+		for (int i = 0; i < 250; i++)
+			++*count;
+		assert_int_equal(*count, 250);
+		ok(gpushare_channel_unkeep(queue, loan.slot));
+	}
+	ok(gpushare_channel_end(queue));
+	join(consumer);
+	gpushare_channel_close(queue);
+}
+
 TEST(batches_take_what_is_ready_in_order, ON_ALL)
 {
 	struct gpushare_channel *queue = make_queue(7, 0);
