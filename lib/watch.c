@@ -3,7 +3,9 @@
  * The pollable fd. Other processes can only wake a futex, so a thread sleeps on that and writes an
  * eventfd. While the fd is readable the thread rests, and the channel's peers pay nothing for it.
  */
+#include <linux/futex.h>
 #include <sys/eventfd.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "channel.h"
@@ -14,6 +16,17 @@ enum watch_state {
 	FIRED,
 	STOPPING
 };
+
+/* The rest has no time limit, so its futex is private: waking a shared one can fail. */
+static void rest(struct gs_watch *watch)
+{
+	syscall(SYS_futex, &watch->state, FUTEX_WAIT_PRIVATE, FIRED, NULL, NULL, 0);
+}
+
+static void rouse(struct gs_watch *watch)
+{
+	syscall(SYS_futex, &watch->state, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+}
 
 void gs_watch_init(struct gpushare_channel *channel)
 {
@@ -45,7 +58,7 @@ void gs_watch_rearm(struct gs_watch *watch)
 		watch->state = WATCHING;
 	}
 	pthread_mutex_unlock(&watch->channel->mutex);
-	gs_futex_wake(&watch->state, 1);
+	rouse(watch);
 }
 
 void gs_watch_poke(struct gpushare_channel *channel)
@@ -66,7 +79,7 @@ static void *run(void *context)
 		uint32_t armed;
 
 		if (watch->state == FIRED) {
-			gs_futex_wait(&watch->state, FIRED, 3600 * GS_SECOND);
+			rest(watch);
 			continue;
 		}
 		gs_ring_patrol_if_due(ring);
@@ -120,7 +133,7 @@ void gs_watch_stop(struct gpushare_channel *channel, bool in_child)
 			pthread_mutex_lock(&channel->mutex);
 			watch->state = STOPPING;
 			pthread_mutex_unlock(&channel->mutex);
-			gs_futex_wake(&watch->state, 1);
+			rouse(watch);
 			gs_ring_wake(&channel->object.ring, role);
 			pthread_join(watch->thread, NULL);
 		}
