@@ -7,7 +7,9 @@
 #include "nvml.h"
 
 #define LIBRARY "libnvidia-ml.so.1"
+#define NVML_ERROR_INVALID_ARGUMENT 2
 #define NVML_ERROR_NO_PERMISSION 4
+#define NVML_ERROR_NOT_FOUND 6
 
 /* nvmlMemory_v2_t */
 struct memory {
@@ -26,7 +28,7 @@ static struct {
 	int (*nvmlDeviceGetUUID)(void *handle, char *text, unsigned int size);
 	int (*nvmlDeviceGetName)(void *handle, char *text, unsigned int size);
 	int (*nvmlDeviceGetMemoryInfo_v2)(void *handle, struct memory *memory);
-	bool loaded;
+	bool complete;
 } nvml;
 
 static int check(int result, const char *what)
@@ -34,16 +36,24 @@ static int check(int result, const char *what)
 	return result ? gs_fail(ENODEV, "%s: %s", what, nvml.nvmlErrorString(result)) : 0;
 }
 
-static void load(void)
-{
-	void *library = dlopen(LIBRARY, RTLD_NOW);
+static void *_Atomic library;
 
+static void find_calls(void)
+{
 #define FIND(name) (nvml.name = (__typeof__(nvml.name))dlsym(library, #name))
-	nvml.loaded = library && FIND(nvmlInit_v2) && FIND(nvmlErrorString) &&
-		      FIND(nvmlDeviceGetCount_v2) && FIND(nvmlDeviceGetHandleByIndex_v2) &&
-		      FIND(nvmlDeviceGetHandleByUUID) && FIND(nvmlDeviceGetUUID) &&
-		      FIND(nvmlDeviceGetName) && FIND(nvmlDeviceGetMemoryInfo_v2);
+	nvml.complete = FIND(nvmlInit_v2) && FIND(nvmlErrorString) && FIND(nvmlDeviceGetCount_v2) &&
+			FIND(nvmlDeviceGetHandleByIndex_v2) && FIND(nvmlDeviceGetHandleByUUID) &&
+			FIND(nvmlDeviceGetUUID) && FIND(nvmlDeviceGetName) &&
+			FIND(nvmlDeviceGetMemoryInfo_v2);
 #undef FIND
+}
+
+static int fail_load(const char *cause)
+{
+	return gs_fail(ENODEV,
+		       "cannot load " LIBRARY ", which comes with NVIDIA's driver for CUDA 12 or "
+		       "later (%s)",
+		       cause);
 }
 
 /*
@@ -54,10 +64,17 @@ static int start(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-	pthread_once(&once, load);
-	if (!nvml.loaded)
-		return gs_fail(ENODEV, "cannot load " LIBRARY ", which comes with NVIDIA's driver "
-				       "for CUDA 12 or later");
+	/* Outside the once: the process may only be short of fds or memory just now. */
+	if (!library) {
+		void *loaded = dlopen(LIBRARY, RTLD_NOW);
+
+		if (!loaded)
+			return fail_load(dlerror() ?: "no cause is given");
+		library = loaded;
+	}
+	pthread_once(&once, find_calls);
+	if (!nvml.complete)
+		return fail_load("it is too old");
 	return check(nvml.nvmlInit_v2(), "NVML did not start");
 }
 
@@ -137,7 +154,10 @@ int gs_nvml_list(struct gs_gpu gpus[GS_GPUS_MAX])
 int gs_nvml_find(const char *label, struct gs_gpu *gpu)
 {
 	void *handle;
-	int err = check(nvml.nvmlDeviceGetHandleByUUID(label, &handle), "NVML has no such GPU");
+	int result = nvml.nvmlDeviceGetHandleByUUID(label, &handle);
 
-	return err ? err : describe(handle, gpu);
+	if (result == NVML_ERROR_NOT_FOUND || result == NVML_ERROR_INVALID_ARGUMENT ||
+	    result == NVML_ERROR_NO_PERMISSION)
+		return 0;
+	return check(result, "NVML cannot reach a GPU") ?: describe(handle, gpu) ?: 1;
 }

@@ -15,7 +15,7 @@ struct gs_gpu {
 
 /* Lists the GPUs in the order of the PCI bus, and returns how many there are. */
 int gs_nvml_list(struct gs_gpu gpus[GS_GPUS_MAX]);
-/* These two follow gs_nvml_list(). */
+/* These two follow gs_nvml_list(). _find returns 1, or 0 if there is no such GPU for us. */
 int gs_nvml_find(const char *label, struct gs_gpu *gpu);
 int gs_nvml_free_memory(const struct gs_gpu *gpu, uint64_t *bytes);
 

@@ -59,13 +59,16 @@ static int ask_cuda(const struct machine *machine, struct gs_gpu *visible)
 	return gs_min(count, GS_GPUS_MAX);
 }
 
-/* An entry is an index, the unambiguous start of a GPU's UUID, or a MIG instance's UUID. */
-static bool look_up(const struct machine *machine, const char *entry, struct gs_gpu *gpu)
+/*
+ * An entry is an index, the unambiguous start of a GPU's UUID, or a MIG instance's UUID. Returns 1,
+ * or 0 for a bad entry.
+ */
+static int look_up(const struct machine *machine, const char *entry, struct gs_gpu *gpu)
 {
 	int matches = 0;
 
 	if (!strncmp(entry, "MIG-", 4))
-		return !gs_nvml_find(entry, gpu);
+		return gs_nvml_find(entry, gpu);
 	for (int i = 0; i < machine->count; i++) {
 		char *end;
 
@@ -86,10 +89,12 @@ static int pick(const struct machine *machine, const char *list, struct gs_gpu *
 
 	while (count < GS_GPUS_MAX) {
 		char entry[80] = "";
+		int found;
 
 		sscanf(list, " %79[^, ]", entry);
-		if (!look_up(machine, entry, &visible[count]))
-			break;
+		found = look_up(machine, entry, &visible[count]);
+		if (found <= 0)
+			return found ? found : count;
 		if (with_uuid(visible, count, visible[count].uuid))
 			return 0;
 		count++;
