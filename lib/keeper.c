@@ -22,6 +22,8 @@
 #define PATROL_INTERVAL (100 * GS_MS)
 /* How long a new keeper waits for its first object, in case its starter has died. */
 #define FIRST_WAIT GS_SECOND
+/* Between tries while it is short of memory or fds. To give up would lose every object. */
+#define SHORTAGE_NAP_US 1000
 
 struct kept {
 	uint64_t serial;
@@ -147,6 +149,8 @@ static void admit(struct gs_keeper *keeper, int listener)
 
 	if (peer >= 0)
 		answer(keeper, &peer);
+	else if (errno != EAGAIN)
+		usleep(SHORTAGE_NAP_US);
 	if (peer < 0)
 		return;
 	place = &keeper->polled[GS_LISTENERS + keeper->next_peer++ % PEERS_MAX];
@@ -281,8 +285,12 @@ static int serve_until(struct gs_keeper *keeper, int64_t deadline, const sigset_
 	int64_t left = deadline - gs_now();
 	struct timespec limit = { 0, left > 0 ? left : 0 };
 
-	if (ppoll(keeper->polled, GS_LISTENERS + PEERS_MAX, &limit, signals) < 0)
-		return gs_fail_errno("the keeper has stopped");
+	if (ppoll(keeper->polled, GS_LISTENERS + PEERS_MAX, &limit, signals) < 0) {
+		if (errno != ENOMEM)
+			return gs_fail_errno("the keeper has stopped");
+		usleep(SHORTAGE_NAP_US);
+		return 0;
+	}
 	for (size_t i = GS_LISTENERS + PEERS_MAX; i-- && is_needed(keeper);) {
 		struct pollfd *polled = &keeper->polled[i];
 

@@ -59,7 +59,7 @@ int gs_keeper_connect(struct gpushare_pool *pool, const struct gs_keeper_address
 int gs_keeper_send(int socket, const void *data, size_t size, const int fds[GS_KEEPER_FDS]);
 int gs_keeper_receive(int socket, void *data, size_t size, int fds[GS_KEEPER_FDS]);
 void gs_close_fds(int *fds, size_t count);
-/* Waits until @fd is readable: 0 or -ETIMEDOUT. */
+/* Waits until @fd is readable, signals or not: 0, -ETIMEDOUT or what poll() gave. */
 int gs_await_readable(int fd, int64_t deadline);
 
 /* ---- keeper_client.c. No pool lock is held. ---- */

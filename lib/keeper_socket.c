@@ -39,11 +39,20 @@ static char *name_of(uint64_t nonce, char name[NAME_SIZE])
 
 #define NAME(nonce) name_of(nonce, (char[NAME_SIZE]){ 0 })
 
-static uint64_t own_network(void)
+/* A failure that may pass, and says nothing about what exists or is allowed. */
+static bool is_shortage(int err)
+{
+	return err == -ENOMEM || err == -ENOBUFS || err == -EMFILE || err == -ENFILE;
+}
+
+/* *@network is 0 where the system does not tell. */
+static int own_network(uint64_t *network)
 {
 	struct stat file;
+	int err = stat("/proc/thread-self/ns/net", &file) ? -errno : 0;
 
-	return stat("/proc/thread-self/ns/net", &file) ? 0 : file.st_ino;
+	*network = err ? 0 : file.st_ino;
+	return is_shortage(err) ? err : 0;
 }
 
 static const char *chosen_directory(void)
@@ -131,6 +140,11 @@ static int listen_on_file(struct gs_listeners *listeners)
 	return 0;
 }
 
+static int fail_socket(int err)
+{
+	return gs_fail(-err, "cannot make the keeper's socket: %s", strerror(-err));
+}
+
 int gs_listeners_open(struct gs_listeners *listeners, const struct gpushare_pool *pool)
 {
 	struct gs_keeper_address *address = &listeners->address;
@@ -142,12 +156,13 @@ int gs_listeners_open(struct gs_listeners *listeners, const struct gpushare_pool
 	};
 	address->id = pool->self;
 	address->pid = pool->control->clients[gs_id_slot(pool->self)].pid;
-	address->network = own_network();
 	if (getrandom(&address->nonce, sizeof(address->nonce), GRND_INSECURE) < 0)
 		return gs_fail_errno("cannot name the keeper's socket");
-	result = open_abstract(address->nonce, true);
+	if (is_shortage(listeners->directory))
+		return fail_socket(listeners->directory);
+	result = own_network(&address->network) ?: open_abstract(address->nonce, true);
 	if (result < 0)
-		return gs_fail(-result, "cannot make the keeper's socket: %s", strerror(-result));
+		return fail_socket(result);
 	listeners->fds[0] = result;
 	return 0;
 }
@@ -156,11 +171,11 @@ int gs_listeners_add_file(struct gs_listeners *listeners)
 {
 	int result = listen_on_file(listeners);
 
-	/* Only other containers need the file, and the default directory may not be ours. */
 	if (result && chosen_directory())
 		return gs_fail(-result, "cannot make a socket in " GS_KEEPER_DIR "=%s: %s",
 			       chosen_directory(), strerror(-result));
-	return 0;
+	/* Only other containers need the file, and the default directory may not be ours. */
+	return is_shortage(result) ? fail_socket(result) : 0;
 }
 
 void gs_listeners_close(struct gs_listeners *listeners)
@@ -170,19 +185,33 @@ void gs_listeners_close(struct gs_listeners *listeners)
 	gs_close_fds(listeners->fds, GS_LISTENERS);
 }
 
+/* An O_PATH fd of the very file that @keeper made. */
+static int find_file(const struct gpushare_pool *pool, const struct gs_keeper_address *keeper)
+{
+	int directory = gs_keeper_directory(pool->control_fd, pool->backing), handle, err = 0;
+	struct stat file;
+
+	if (directory < 0)
+		return directory;
+	handle = openat(directory, NAME(keeper->nonce), O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	if (handle < 0 || fstat(handle, &file))
+		err = -errno;
+	else if (file.st_dev != keeper->file_device || file.st_ino != keeper->file_inode)
+		err = -ENOENT;
+	gs_close_fds((int[]){ directory, err ? handle : -1 }, 2);
+	return err ? err : handle;
+}
+
 static int connect_to_file(const struct gpushare_pool *pool, const struct gs_keeper_address *keeper)
 {
-	int directory = gs_keeper_directory(pool->control_fd, pool->backing);
-	int handle = openat(directory, NAME(keeper->nonce), O_PATH | O_NOFOLLOW | O_CLOEXEC);
-	int result = -EHOSTUNREACH;
-	struct stat file;
+	int handle = find_file(pool, keeper), result;
 	char path[48];
 
+	if (handle < 0)
+		return is_shortage(handle) ? handle : -EHOSTUNREACH;
 	snprintf(path, sizeof(path), FD_PATH, handle);
-	if (handle >= 0 && !fstat(handle, &file) && file.st_dev == keeper->file_device &&
-	    file.st_ino == keeper->file_inode)
-		result = open_socket(path, false);
-	gs_close_fds((int[]){ directory, handle }, 2);
+	result = open_socket(path, false);
+	close(handle);
 	return result;
 }
 
@@ -194,9 +223,12 @@ static int connect_to_file(const struct gpushare_pool *pool, const struct gs_kee
 int gs_keeper_connect(struct gpushare_pool *pool, const struct gs_keeper_address *keeper)
 {
 	const volatile struct gs_keeper_address *now = &pool->control->gpu.keeper;
-	int fd = own_network() == keeper->network ? open_abstract(keeper->nonce, false) :
-						    connect_to_file(pool, keeper);
+	uint64_t network;
+	int fd = own_network(&network);
 
+	if (!fd)
+		fd = network == keeper->network ? open_abstract(keeper->nonce, false) :
+						  connect_to_file(pool, keeper);
 	if (gs_keeper_is_alive(pool, keeper) && now->id == keeper->id &&
 	    now->nonce == keeper->nonce)
 		return fd;
@@ -260,8 +292,14 @@ void gs_close_fds(int *fds, size_t count)
 
 int gs_await_readable(int fd, int64_t deadline)
 {
-	for (int64_t left; (left = deadline - gs_now()) > 0;)
-		if (poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, left / GS_MS + 1) > 0)
+	for (int64_t left; (left = deadline - gs_now()) > 0;) {
+		int ready =
+			poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, left / GS_MS + 1);
+
+		if (ready > 0)
 			return 0;
+		if (ready < 0 && errno != EINTR)
+			return -errno;
+	}
 	return -ETIMEDOUT;
 }

@@ -133,11 +133,24 @@ static void reap(pid_t pid)
 		pthread_detach(thread);
 }
 
-int gs_keeper_spawn(struct gpushare_pool *pool, int64_t deadline)
+static int await_report(int reader, int64_t deadline)
 {
 	struct gs_keeper_report report;
-	bool reported;
-	int reader = gs_process_lock();
+	int err = gs_await_readable(reader, deadline);
+	ssize_t count = err ? 0 : read(reader, &report, sizeof(report));
+
+	if (count < 0)
+		err = -errno;
+	if (err && err != -ETIMEDOUT)
+		return fail_start(-err, strerror(-err));
+	if (count != sizeof(report))
+		return gs_fail(EIO, "it died or stalled before it was ready");
+	return report.err && report.err != -EBUSY ? fail_start(-report.err, report.message) : 0;
+}
+
+int gs_keeper_spawn(struct gpushare_pool *pool, int64_t deadline)
+{
+	int reader = gs_process_lock(), err;
 	pid_t pid = 0;
 
 	if (reader)
@@ -147,12 +160,7 @@ int gs_keeper_spawn(struct gpushare_pool *pool, int64_t deadline)
 	if (reader < 0)
 		return reader;
 	reap(pid);
-	reported = !gs_await_readable(reader, deadline) &&
-		   read(reader, &report, sizeof(report)) == sizeof(report);
+	err = await_report(reader, deadline);
 	close(reader);
-	if (!reported)
-		return gs_fail(EIO, "it died or stalled before it was ready");
-	if (report.err && report.err != -EBUSY)
-		return fail_start(-report.err, report.message);
-	return 0;
+	return err;
 }
