@@ -4,6 +4,7 @@
  * in bytes, and is read at every call. GPU N has the UUID "GPU-0M000000-...", where M is N + 1, and
  * also answers to that with "MIG-" in front.
  */
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,7 +20,8 @@ enum result {
 	UNINITIALIZED,
 	NOT_FOUND = 6,
 	DRIVER_NOT_LOADED = 9,
-	VERSION_MISMATCH = 25
+	VERSION_MISMATCH = 25,
+	UNKNOWN = 999
 };
 
 struct memory {
@@ -41,6 +43,11 @@ int nvmlDeviceGetHandleByUUID(const char *uuid, uintptr_t *handle);
 int nvmlDeviceGetUUID(uintptr_t handle, char *text, unsigned int size);
 int nvmlDeviceGetName(uintptr_t handle, char *text, unsigned int size);
 int nvmlDeviceGetMemoryInfo_v2(uintptr_t handle, struct memory *memory);
+
+/* A test may set this, to be asked whether each call should fail. */
+bool (*fake_nvml_fails)(const char *call);
+
+#define OR_FAULT(result) (fake_nvml_fails && fake_nvml_fails(__func__) ? UNKNOWN : (result))
 
 /* As with the real one, a forked child must start it again. */
 static _Atomic pid_t started_in;
@@ -67,7 +74,7 @@ static int read_gpu(uintptr_t handle, struct gpu *gpu)
 int nvmlInit_v2(void)
 {
 	started_in = getpid();
-	return read_gpu(0, &(struct gpu){ 0 });
+	return OR_FAULT(read_gpu(0, &(struct gpu){ 0 }));
 }
 
 const char *nvmlErrorString(int result)
@@ -79,26 +86,26 @@ int nvmlDeviceGetCount_v2(unsigned int *count)
 {
 	for (*count = 0; !read_gpu(*count + 1, &(struct gpu){ 0 });)
 		++*count;
-	return started_in == getpid() ? SUCCESS : UNINITIALIZED;
+	return OR_FAULT(started_in == getpid() ? SUCCESS : UNINITIALIZED);
 }
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned int index, uintptr_t *handle)
 {
 	*handle = index + 1;
-	return read_gpu(*handle, &(struct gpu){ 0 });
+	return OR_FAULT(read_gpu(*handle, &(struct gpu){ 0 }));
 }
 
 int nvmlDeviceGetHandleByUUID(const char *uuid, uintptr_t *handle)
 {
 	*handle = strtoul(uuid + 4, NULL, 16) >> 24 | (strncmp(uuid, "MIG-", 4) ? 0 : MIG);
-	return *handle % MIG ? read_gpu(*handle, &(struct gpu){ 0 }) : NOT_FOUND;
+	return OR_FAULT(*handle % MIG ? read_gpu(*handle, &(struct gpu){ 0 }) : NOT_FOUND);
 }
 
 int nvmlDeviceGetUUID(uintptr_t handle, char *text, unsigned int size)
 {
 	snprintf(text, size, "%s-" UUID_FORMAT, handle & MIG ? "MIG" : "GPU",
 		 (unsigned int)handle % MIG);
-	return SUCCESS;
+	return OR_FAULT(SUCCESS);
 }
 
 int nvmlDeviceGetName(uintptr_t handle, char *text, unsigned int size)
@@ -107,7 +114,7 @@ int nvmlDeviceGetName(uintptr_t handle, char *text, unsigned int size)
 	int result = read_gpu(handle, &gpu);
 
 	snprintf(text, size, "%s", gpu.model);
-	return result;
+	return OR_FAULT(result);
 }
 
 int nvmlDeviceGetMemoryInfo_v2(uintptr_t handle, struct memory *memory)
@@ -119,5 +126,5 @@ int nvmlDeviceGetMemoryInfo_v2(uintptr_t handle, struct memory *memory)
 		return VERSION_MISMATCH;
 	*memory = (struct memory){ memory->version, gpu.capacity + RESERVED, RESERVED, gpu.free,
 				   gpu.capacity - gpu.free };
-	return result;
+	return OR_FAULT(result);
 }

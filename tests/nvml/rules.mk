@@ -6,4 +6,4 @@ $(FAKE_NVML): tests/nvml/fake_nvml.c
 	@mkdir -p $(@D)
 	$(CC) $(ALL_CFLAGS) -shared -fPIC -Wl,-soname,$(@F) -o $@ $<
 
-$(B)/tests/unit-faked $(B)/tests/unit-crash test-cli: | $(FAKE_NVML)
+$(B)/tests/unit-faked $(B)/tests/unit-crash $(B)/tests/stress test-cli: | $(FAKE_NVML)

@@ -18,7 +18,7 @@ stress-run: $(B)/tests/stress
 
 stress: $(B)/tests/stress
 	$<
-	$(MAKE) $(WITH_ASAN) PICK="'faults/*' 'fuzz/*'" stress-run
+	$(MAKE) $(WITH_ASAN) PICK="'faults*' 'fuzz*'" stress-run
 
 # Pairs every death with every death of its recovery, which takes hours unless PICK narrows it.
 stress-crash: $(B)/tests/unit-crash

@@ -1,57 +1,11 @@
 // SPDX-License-Identifier: MIT
-/*
- * Fails each system call and allocation of a tour of the library in turn. A call that then fails
- * must say why and change nothing, so that it works when tried again; and nothing may leak.
- */
+/* Tours of pools, objects and channels in host memory, for faults.h. */
+#include <limits.h>
 #include <sys/mman.h>
 
-#include "../unit/calls.h"
+#include "../../lib/journal.h"
 #include "../unit/fake_cuda.h"
-#include "../unit/harness.h"
-
-static atomic_long countdown;
-static atomic_bool struck;
-/* Every later call fails as well, until the library's caller sees an error or gets its way. */
-static bool lasting;
-
-static int strike(const struct call *call)
-{
-	long left;
-
-	if (!call->error)
-		return 0;
-	left = countdown--;
-	if (left > 0 || (left < 0 && !(lasting && struck)))
-		return 0;
-	/* A creation that cannot clean up either waits seconds for its own memory to be freed. */
-	if (quick && left && !strcmp(call->name, "fallocate") &&
-	    call->arguments[1] & FALLOC_FL_PUNCH_HOLE)
-		return 0;
-	if (!left)
-		set_context("%s failed%s", call->name, lasting ? ", and all after it" : "");
-	struck = true;
-	return call->error;
-}
-
-/* Whether a call failed for our fault, and should be made again. */
-static bool should_retry(long result, const char *call, int line)
-{
-	bool excused = atomic_exchange(&struck, false);
-
-	if (result >= 0)
-		return false;
-	if (!excused || result == -EAGAIN || !*gpushare_last_error())
-		fail_at(__FILE__, line, "%s gave %ld: %s", call, result, gpushare_last_error());
-	return true;
-}
-
-#define retry(call)                                 \
-	while (should_retry(call, #call, __LINE__)) \
-	continue
-
-#define closing(call) ((call), struck = false)
-
-static struct gpushare_pool *client;
+#include "faults.h"
 
 static void tour_objects(uint64_t size)
 {
@@ -126,7 +80,7 @@ static void use_or_be_refused(long handle)
 {
 	struct gpushare_object *object;
 
-	intercept_calls(NULL, NULL);
+	stop_failing();
 	if (!gpushare_object_open(client, "f", 0, 0, &object))
 		gpushare_object_close(object);
 	else
@@ -157,41 +111,6 @@ static void tour_pool(void)
 	closing(gpushare_object_close(object));
 }
 
-static void as_a_client(void (*tour)(void))
-{
-	if (pool_path)
-		retry(gpushare_pool_open(pool_path, NULL, &client));
-	else
-		retry(gpushare_pool_open_fd(gpushare_pool_fd(pool), &client));
-	tour();
-	closing(gpushare_pool_close(client));
-}
-
-static void fail_each_call(void (*run)(void (*)(void)), void (*tour)(void))
-{
-	long calls = 0;
-
-	for (int pass = 0; pass < 2; pass++) {
-		lasting = pass;
-		for (long call = 0; !call || countdown < 0;
-		     call += quick ? 1 + random_below(8) : 1) {
-			struct resources before;
-
-			remake_pool(64 * MIB);
-			before = resources();
-			countdown = call;
-			intercept_calls(strike, NULL);
-			run(tour);
-			intercept_calls(NULL, NULL);
-			empty_pool();
-			assert_resources(before);
-			assert_int_equal(fake_pins() + fake_fences(), 0);
-			calls++;
-		}
-	}
-	printf("%ld failures injected\n", calls - 2);
-}
-
 static void tour_both_sizes(void)
 {
 	tour_objects(1000);
@@ -219,21 +138,109 @@ TEST(channels, ON_PATHS)
 	fail_each_call(as_a_client, tour_each_mode);
 }
 
+/* Rows are wider than slots, so no copies merge and the gather kernel moves the batch. */
+static void tour_gathering(void)
+{
+	char *from = board, *to = memset(from + MIB, 0, MIB);
+	struct gpushare_message batch[8];
+	struct gpushare_channel *channel;
+	struct gpushare_fence *fence;
+
+	retry(gpushare_channel_create(client, NULL, COUNT(batch), 64, NULL, &channel));
+	for (size_t i = 0; i < COUNT(batch); i++) {
+		batch[i] = (struct gpushare_message){ .length = 64 };
+		fill(from + i * KIB, 64, i);
+	}
+	retry(gpushare_channel_download(channel, batch, COUNT(batch), from, KIB, NULL, PATIENCE));
+	retry(gpushare_channel_flush(channel));
+	/* What a failed upload gives back may come again in smaller batches. */
+	for (int done = 0, count; done < (int)COUNT(batch); done += count)
+		retry(count = gpushare_channel_upload(channel, batch + done, COUNT(batch) - done,
+						      to + done * KIB, KIB, NULL, PATIENCE));
+	retry(gpushare_fence_create(&fence));
+	retry(gpushare_fence_wait(fence, PATIENCE));
+	gpushare_fence_close(fence);
+	retry(gpushare_stream_synchronize(NULL));
+	for (size_t i = 0; i < COUNT(batch); i++)
+		assert_true(is_filled(to + i * KIB, 64, batch[i].sequence));
+	closing(gpushare_channel_close(channel));
+}
+
+TEST(starting_the_helper_thread, ON_SHARED)
+{
+	fail_each_call(as_a_new_process, tour_gathering);
+}
+
+static atomic_bool has_locked;
+
+static void *hold_the_lock(void *unused)
+{
+	must(!gs_lock(pool));
+	has_locked = true;
+	eventually(pool->control->lock & GS_LOCK_WAITERS);
+	must(!gs_unlock(pool, 0));
+	return unused;
+}
+
+/* Each kind of sleep on a futex, and each kind of wake-up. */
+static void tour_waits(void)
+{
+	struct gpushare_channel *channel;
+	struct gpushare_message message;
+	struct gpushare_object *object;
+	struct threads holder;
+	int fd;
+
+	has_locked = false;
+	holder = start_threads(1, hold_the_lock);
+	eventually(has_locked);
+	retry(gpushare_channel_create(client, NULL, 1, 64, NULL, &channel));
+	join_threads(holder);
+	times_out(gpushare_object_open(client, "none", 0, MS, &object));
+	retry(fd = gpushare_channel_fd(channel, GPUSHARE_CONSUMER));
+	for (int round = 0; round < 2; round++) {
+		times_out(gpushare_channel_receive(channel, &message, 1, MS));
+		retry(gpushare_channel_send(channel, "x", 1, NULL, 0));
+		must(is_readable(fd, PATIENCE));
+		times_out(gpushare_channel_loan(channel, &message, 1, MS));
+		retry(gpushare_channel_receive(channel, &message, 1, 0));
+		retry(gpushare_channel_release(channel, &message, 1));
+	}
+	closing(gpushare_channel_close(channel));
+}
+
+TEST(waits, ON_SHARED)
+{
+	fail_each_call(as_a_client, tour_waits);
+}
+
 static void as_a_founder(void (*tour)(void))
 {
-	char path[128];
-
-	snprintf(path, sizeof(path), "%s/another", scratch);
-	retry(gpushare_pool_open(path, NULL, &client));
+	must(!chdir(scratch));
+	start_failing(LONG_MAX);
+	retry(gpushare_pool_open("another", NULL, &client));
 	tour();
 	closing(gpushare_pool_close(client));
-	retry(gpushare_pool_destroy(path, 0));
+	retry(gpushare_pool_destroy("another", 0));
 	assert_int_equal(count_files(scratch), 3);
 	retry(gpushare_pool_open_private(NULL, &client));
 	closing(gpushare_pool_close(client));
+	stop_failing();
 }
 
 TEST(pools_and_forks, ON_SHARED)
 {
 	fail_each_call(as_a_founder, tour_pool);
+}
+
+static int refuse_fork_handlers(const struct call *call)
+{
+	return strcmp(call->name, "pthread_atfork") ? 0 : call->error;
+}
+
+TEST(no_pool_opens_without_fork_handlers, NO_POOL)
+{
+	intercept_calls(refuse_fork_handlers, NULL);
+	says(gpushare_pool_open(pool_path, NULL, &pool), -ENOMEM, "memory");
+	assert_int_equal(count_files(scratch), 2);
 }

@@ -12,16 +12,19 @@
 #define ANY (-1)
 
 /* Once a library of that name is loaded, the library's own dlopen() finds it. */
-static inline void load_fake(void)
+static inline void *load_fake(void)
 {
 	char program[PATH_MAX] = "";
+	void *library;
 
 	must(readlink("/proc/self/exe", program, sizeof(program) - 1) > 0);
-	if (!dlopen(text("%s/nvml/libnvidia-ml.so.1", dirname(program)), RTLD_NOW))
+	library = dlopen(text("%s/nvml/libnvidia-ml.so.1", dirname(program)), RTLD_NOW);
+	if (!library)
 		skip_because("the fake NVML is not beside the tests");
 	setenv("FAKE_NVML", text("%s/gpus", scratch), 1);
 	unsetenv("CUDA_VISIBLE_DEVICES");
 	unsetenv("CUDA_DEVICE_ORDER");
+	return library;
 }
 
 static inline void write_gpus(const char *lines)

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
  * Each call here takes at most six integers or pointers and returns one, so a wrapper can pass the
- * registers through without knowing their types. rules.mk reads the list of names from this file.
+ * registers through without knowing their types. rules.mk reads the list of names from this file,
+ * and `make test-calls` fails if the library makes a call that the file does not name.
  */
 #include <errno.h>
 #include <stddef.h>
@@ -55,11 +56,14 @@ static long pass(libc_function *real, long failure, const struct call *call)
 	}
 
 INTERCEPT(aligned_alloc, LOCAL, NO_POINTER, ENOMEM)
+INTERCEPT(atexit, LOCAL, MINUS_ONE, ENOMEM)
 INTERCEPT(calloc, LOCAL, NO_POINTER, ENOMEM)
+INTERCEPT(dlopen, LOCAL, NO_POINTER, EMFILE)
 INTERCEPT(malloc, LOCAL, NO_POINTER, ENOMEM)
 INTERCEPT(realloc, LOCAL, NO_POINTER, ENOMEM)
 INTERCEPT(reallocarray, LOCAL, NO_POINTER, ENOMEM)
 INTERCEPT(strdup, LOCAL, NO_POINTER, ENOMEM)
+INTERCEPT(pthread_atfork, LOCAL, THE_ERRNO, ENOMEM)
 INTERCEPT(pthread_create, LOCAL, THE_ERRNO, EAGAIN)
 
 INTERCEPT(madvise, SHARED, MINUS_ONE, ENOMEM)
@@ -67,6 +71,8 @@ INTERCEPT(mmap, MAPS, MINUS_ONE, ENOMEM)
 INTERCEPT(mprotect, MAPS, MINUS_ONE, ENOMEM)
 INTERCEPT(munmap, SHARED, MINUS_ONE, 0)
 
+INTERCEPT(chdir, LOCAL, MINUS_ONE, ENOMEM)
+INTERCEPT(chmod, SHARED, MINUS_ONE, ENOMEM)
 INTERCEPT(close, SHARED, MINUS_ONE, 0)
 INTERCEPT(eventfd, LOCAL, MINUS_ONE, EMFILE)
 INTERCEPT(fallocate, SHARED, MINUS_ONE, ENOSPC)
@@ -75,20 +81,60 @@ INTERCEPT(fstat, LOCAL, MINUS_ONE, ENOMEM)
 INTERCEPT(fstatfs, LOCAL, MINUS_ONE, ENOMEM)
 INTERCEPT(fstatvfs, LOCAL, MINUS_ONE, ENOMEM)
 INTERCEPT(ftruncate, SHARED, MINUS_ONE, EFBIG)
+INTERCEPT(getcwd, LOCAL, NO_POINTER, ENOENT)
 INTERCEPT(getrandom, LOCAL, MINUS_ONE, ENOSYS)
 INTERCEPT(ioctl, SHARED, MINUS_ONE, ENOMEM)
 INTERCEPT(linkat, SHARED, MINUS_ONE, ENOSPC)
 INTERCEPT(lseek, LOCAL, MINUS_ONE, EOVERFLOW)
+INTERCEPT(lstat, LOCAL, MINUS_ONE, ENOMEM)
 INTERCEPT(memfd_create, LOCAL, MINUS_ONE, EMFILE)
 INTERCEPT(open, SHARED, MINUS_ONE, EMFILE)
+INTERCEPT(openat, LOCAL, MINUS_ONE, EMFILE)
+INTERCEPT(opendir, LOCAL, NO_POINTER, EMFILE)
 INTERCEPT(pread, LOCAL, MINUS_ONE, EIO)
 INTERCEPT(pwrite, SHARED, MINUS_ONE, ENOSPC)
 INTERCEPT(read, LOCAL, MINUS_ONE, EIO)
+INTERCEPT(readlink, LOCAL, MINUS_ONE, ENOMEM)
 INTERCEPT(realpath, LOCAL, NO_POINTER, ENOMEM)
 INTERCEPT(sched_getaffinity, LOCAL, MINUS_ONE, EINVAL)
 INTERCEPT(stat, LOCAL, MINUS_ONE, ENOMEM)
 INTERCEPT(statfs, LOCAL, MINUS_ONE, ENOMEM)
-INTERCEPT(syscall, SHARED, MINUS_ONE, 0) /* futex */
 INTERCEPT(sysinfo, LOCAL, MINUS_ONE, EPERM)
 INTERCEPT(unlink, SHARED, MINUS_ONE, EIO)
+INTERCEPT(unlinkat, SHARED, MINUS_ONE, EIO)
 INTERCEPT(write, LOCAL, MINUS_ONE, ENOSPC)
+
+INTERCEPT(accept4, SHARED, MINUS_ONE, EMFILE)
+INTERCEPT(bind, SHARED, MINUS_ONE, ENOMEM)
+INTERCEPT(connect, SHARED, MINUS_ONE, ENOMEM)
+INTERCEPT(listen, SHARED, MINUS_ONE, ENOMEM)
+INTERCEPT(pipe2, LOCAL, MINUS_ONE, EMFILE)
+INTERCEPT(poll, LOCAL, MINUS_ONE, ENOMEM)
+INTERCEPT(ppoll, LOCAL, MINUS_ONE, ENOMEM)
+INTERCEPT(recvmsg, SHARED, MINUS_ONE, ENOMEM)
+INTERCEPT(sendmsg, SHARED, MINUS_ONE, ENOBUFS)
+INTERCEPT(socket, LOCAL, MINUS_ONE, EMFILE)
+
+INTERCEPT(fork, SHARED, MINUS_ONE, EAGAIN)
+INTERCEPT(posix_spawn, SHARED, THE_ERRNO, EAGAIN)
+INTERCEPT(posix_spawn_file_actions_adddup2, LOCAL, THE_ERRNO, ENOMEM)
+INTERCEPT(prctl, LOCAL, MINUS_ONE, EPERM)
+INTERCEPT(pthread_setname_np, LOCAL, THE_ERRNO, EPERM)
+INTERCEPT(setrlimit, LOCAL, MINUS_ONE, EPERM)
+
+INTERCEPT(clock_gettime, LOCAL, MINUS_ONE, 0)
+INTERCEPT(nanosleep, LOCAL, MINUS_ONE, 0)
+INTERCEPT(syscall, SHARED, MINUS_ONE, ENOMEM) /* futex */
+
+/* The rest, as regular expressions. */
+#define CANNOT_FAIL(names)
+
+/* No system call, and no allocation */
+CANNOT_FAIL("_.*|mem.*|str.*|v?snprintf|sscanf|free|dirname|dirfd|sig(empty|fill)set")
+CANNOT_FAIL("environ|(secure_)?getenv|program_invocation_short_name|sysconf|dlerror")
+CANNOT_FAIL("posix_spawnattr_.*|posix_spawn_file_actions_(init|destroy)")
+/* Not with correct arguments */
+CANNOT_FAIL("pthread_(mutex|cond)_.*|pthread_(detach|join|once|self|sigmask)|signal|sched_yield")
+CANNOT_FAIL("get(euid|pid|rlimit)|eventfd_(read|write)|readdir|closedir")
+/* Only for a signal, an ignored SIGCHLD or an old driver, none of which is a passing fault */
+CANNOT_FAIL("usleep|waitpid|dlsym")

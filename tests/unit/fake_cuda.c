@@ -40,6 +40,7 @@ static struct stream streams[FAKE_STREAMS];
 static struct pin pins[PINS_MAX];
 static int fail_in[FAKE_CALLS];
 
+static bool (*_Atomic should_fail)(const char *call);
 static atomic_int fences, waiters, pin_count;
 static _Thread_local int calls[FAKE_CALLS + 1];
 
@@ -52,6 +53,15 @@ static int enter(enum fake_call call)
 	if (fail_in[call] && !--fail_in[call])
 		return gs_fail(EIO, "the fake GPU failed");
 	return 0;
+}
+
+/* The same, for a call whose failure leaves the GPU's work as it was. */
+static int attempt(enum fake_call call, const char *name)
+{
+	bool (*hook)(const char *) = should_fail;
+	int err = enter(call);
+
+	return !err && hook && hook(name) ? gs_fail(EIO, "the fake GPU failed") : err;
 }
 
 static int leave(int result)
@@ -168,19 +178,20 @@ static int count(void)
 
 static int describe(int device, struct gpushare_gpu_info *info)
 {
-	enter(FAKE_OTHER);
+	int err = attempt(FAKE_OTHER, __func__);
+
 	*info = (struct gpushare_gpu_info){ .name = "fake",
 					    .uuid = { 1 },
 					    .memory = GIB,
 					    .node = -1,
 					    .can_pin = 1,
 					    .can_pin_read_only = 1 };
-	return leave(device ? gs_fail(ENODEV, "there is no GPU %d", device) : 0);
+	return leave(device ? gs_fail(ENODEV, "there is no GPU %d", device) : err);
 }
 
 static int pin(void *address, uint64_t size, bool read_only, void *stream)
 {
-	int err = enter(FAKE_PIN);
+	int err = attempt(FAKE_PIN, __func__);
 	struct pin *entry = pins;
 
 	(void)stream;
@@ -220,7 +231,7 @@ static void unpin(void *address)
 
 static int device_pointer(void *address, void *stream, void **pointer, int *device)
 {
-	int err = enter(FAKE_POINTER);
+	int err = attempt(FAKE_POINTER, __func__);
 
 	(void)stream;
 	if (err)
@@ -233,7 +244,7 @@ static int device_pointer(void *address, void *stream, void **pointer, int *devi
 
 static int copy(void *to, const void *from, uint64_t size, void *stream)
 {
-	int err = enter(FAKE_COPY);
+	int err = attempt(FAKE_COPY, __func__);
 
 	if (!err)
 		queue_copy(stream, to, from, size);
@@ -242,7 +253,7 @@ static int copy(void *to, const void *from, uint64_t size, void *stream)
 
 static int copy_now(void *to, const void *from, uint64_t size)
 {
-	int err = enter(FAKE_COPY);
+	int err = attempt(FAKE_COPY, __func__);
 
 	if (!err && size)
 		memcpy(to, from, size);
@@ -251,7 +262,7 @@ static int copy_now(void *to, const void *from, uint64_t size)
 
 static int gather(const struct gs_gather *job, void *stream)
 {
-	int err = enter(FAKE_GATHER);
+	int err = attempt(FAKE_GATHER, __func__);
 
 	must(job->count && job->count <= GS_GATHER_MAX);
 	for (uint32_t i = 0; !err && i < job->count; i++) {
@@ -266,7 +277,7 @@ static int gather(const struct gs_gather *job, void *stream)
 
 static int wait_stream(void *stream)
 {
-	int err = enter(FAKE_WAIT);
+	int err = attempt(FAKE_WAIT, __func__);
 
 	return leave(err ? err : wait_for(work_of(stream)));
 }
@@ -281,14 +292,14 @@ static int keep_fence(struct gs_fence points, struct gs_fence **fence)
 
 static int fence_stream(void *stream, struct gs_fence **fence)
 {
-	int err = enter(FAKE_FENCE);
+	int err = attempt(FAKE_FENCE, __func__);
 
 	return leave(err ? err : keep_fence(work_of(stream), fence));
 }
 
 static int fence_all(void *address, struct gs_fence **fence)
 {
-	int err = enter(FAKE_FENCE);
+	int err = attempt(FAKE_FENCE, __func__);
 
 	(void)address;
 	return leave(err ? err : keep_fence(all_work(), fence));
@@ -380,6 +391,11 @@ void fake_fail(enum fake_call call, int skip)
 	pthread_mutex_lock(&mutex);
 	fail_in[call] = skip + 1;
 	leave(0);
+}
+
+void fake_fail_if(bool (*hook)(const char *call))
+{
+	should_fail = hook;
 }
 
 void fake_reset(void)

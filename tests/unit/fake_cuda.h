@@ -35,6 +35,8 @@ void fake_resume(void *stream);
 void fake_break(void *stream);
 /* After @skip more calls of this kind, one fails with -EIO. */
 void fake_fail(enum fake_call call, int skip);
+/* Each call that CUDA could refuse asks @hook, unless that is NULL, whether to fail with -EIO. */
+void fake_fail_if(bool (*hook)(const char *call));
 /* Every pin goes, as when the program destroys its context. */
 void fake_reset(void);
 

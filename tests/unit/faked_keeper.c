@@ -414,16 +414,6 @@ TEST(a_socket_in_the_keepers_place_is_never_shown_the_pool, ON_SHARED)
 
 /* ---- Bad requests ---- */
 
-static int connect_to_keeper(void)
-{
-	struct gs_keeper_address address = keeper();
-	int fd;
-
-	eventually((fd = gs_keeper_connect(pool, &address)) != -EAGAIN);
-	must(fd >= 0);
-	return fd;
-}
-
 /* Returns the reply, which may bring an fd only if it is 0. */
 static int request(const void *message, size_t size, int proof, int memory)
 {

@@ -35,6 +35,16 @@ static inline int keeper_fds(const char *kind)
 	return count;
 }
 
+static inline int connect_to_keeper(void)
+{
+	struct gs_keeper_address address = keeper();
+	int fd;
+
+	eventually((fd = gs_keeper_connect(pool, &address)) != -EAGAIN);
+	must(fd >= 0);
+	return fd;
+}
+
 static inline void *bytes_of(struct gpushare_object *object)
 {
 	void *pointer;

@@ -11,17 +11,28 @@ include tests/unit/harness.mk
 UNIT_BINS := $(B)/tests/unit $(B)/tests/unit-faked
 UNIT_VM_BINS := $(UNIT_BINS) $(B)/tests/unit-crash
 
-.PHONY: unit-packages test-unit test-unit-plain test-unit-asan test-unit-tsan test-crash
+.PHONY: unit-packages test-unit test-unit-plain test-unit-asan test-unit-tsan test-crash test-calls
 unit-packages:
 	@scripts/need-packages libcmocka-dev
 
 $(call unit_objects,*.c): | unit-packages
 
-# The library as one object, whose calls into libc go through calls.c.
-$(B)/tests/intercepted.o: $(LIB_CORE) tests/unit/calls.c
+$(B)/obj/tests/keeper_main.o: lib/keeper_main.c
 	@mkdir -p $(@D)
-	$(LD) -r -o $@ $(LIB_CORE) \
+	$(CC) $(ALL_CFLAGS) -Wno-missing-prototypes -Dmain=keeper_main \
+		-Dgs_keeper_spawn=keeper_main_spawn -MMD -MP -c -o $@ $<
+
+# The library and the keeper's program as one object, whose calls into libc go through calls.c.
+$(B)/tests/intercepted.o: $(LIB_CORE) $(B)/obj/tests/keeper_main.o tests/unit/calls.c
+	@mkdir -p $(@D)
+	$(LD) -r -o $@ $(filter %.o,$^) \
 		$$(sed -n 's/^INTERCEPT(\([a-z0-9_]*\),.*/--wrap=\1/p' tests/unit/calls.c)
+
+test-calls: $(B)/tests/intercepted.o
+	nm -u -j $< >$(B)/tests/calls
+	@! grep -Evx "g(s|pushare)_.*$$(sed -n 's/^CANNOT_FAIL("\(.*\)")/|\1/p' tests/unit/calls.c | \
+		tr -d '\n')" $(B)/tests/calls || \
+		{ echo 'tests/unit/calls.c must intercept these, or say that they cannot fail'; exit 1; }
 
 $(B)/tests/unit: $(call unit_objects,test_*.c) $(UNIT_HARNESS) $(LIB_A)
 	$(call link_test,$(LIB_LIBS))
@@ -45,4 +56,4 @@ test-crash: $(B)/tests/unit-crash
 	$< $(PICK)
 
 test-unit: test-unit-plain test-unit-asan test-unit-tsan
-test: test-unit test-crash
+test: test-unit test-crash test-calls
