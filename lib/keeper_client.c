@@ -11,6 +11,22 @@
 #define SHORT_PATIENCE (2 * GS_SECOND)
 #define NAP_US 500
 
+/* Our callers act on an errno, so the keeper may give only those that it has a use for. */
+static int check_reply(int32_t reply)
+{
+	switch (reply) {
+	case 0:
+	case -EACCES:
+	case -EMFILE:
+	case -ENFILE:
+	case -ENOENT:
+	case -ENOMEM:
+		return reply;
+	default:
+		return -EPROTO;
+	}
+}
+
 /* On success *@fd is the fd that came back, or -1. */
 static int exchange(int socket, const struct gs_keeper_request *request, int proof, int *fd,
 		    int64_t deadline)
@@ -26,7 +42,7 @@ static int exchange(int socket, const struct gs_keeper_request *request, int pro
 		return err;
 	*fd = reply ? *fd : fds[0];
 	gs_close_fds(fds + !reply, GS_KEEPER_FDS - !reply);
-	return reply > 0 ? -EPROTO : reply;
+	return check_reply(reply);
 }
 
 /* -ESRCH if there is no keeper. Only the pool lock's failures leave a message. */
