@@ -44,6 +44,8 @@ struct gs_keeper {
 	size_t next_peer;
 };
 
+static const int no_fds[GS_KEEPER_FDS] = { -1, -1 };
+
 static struct kept *find(struct gs_keeper *keeper, uint64_t serial)
 {
 	for (size_t i = keeper->count; i--;)
@@ -95,8 +97,6 @@ static int obey(struct gs_keeper *keeper, const struct gs_keeper_request *reques
 {
 	struct kept *kept;
 
-	if (!is_proof(keeper, fds[0]))
-		return -EACCES;
 	if ((fds[1] >= 0) != (request->verb == GS_KEEPER_STORE))
 		return -EPROTO;
 	kept = find(keeper, request->serial);
@@ -125,12 +125,19 @@ static void answer(struct gs_keeper *keeper, int *peer)
 {
 	int fds[GS_KEEPER_FDS], result[GS_KEEPER_FDS] = { -1, -1 };
 	struct gs_keeper_request request;
-	int32_t reply = gs_keeper_receive(*peer, &request, sizeof(request), fds);
+	int32_t reply = gs_keeper_peek(*peer, &request, sizeof(request), fds);
 
 	if (reply == -EAGAIN)
 		return;
-	if (!reply)
-		reply = obey(keeper, &request, fds, &result[0]);
+	if (!reply && !is_proof(keeper, fds[0]))
+		reply = -EACCES;
+	if (reply) {
+		gs_keeper_send(*peer, &reply, sizeof(reply), no_fds);
+		gs_keeper_discard(peer, fds);
+		return;
+	}
+	gs_keeper_skip(*peer);
+	reply = obey(keeper, &request, fds, &result[0]);
 	gs_close_fds(fds, GS_KEEPER_FDS);
 	/* Our exit answers the last request, so whoever drops the last object finds us gone. */
 	if (!is_needed(keeper)) {
@@ -154,7 +161,7 @@ static void admit(struct gs_keeper *keeper, int listener)
 	if (peer < 0)
 		return;
 	place = &keeper->polled[GS_LISTENERS + keeper->next_peer++ % PEERS_MAX];
-	gs_close_fds(&place->fd, 1);
+	gs_keeper_discard(&place->fd, no_fds);
 	*place = (struct pollfd){ .fd = peer, .events = POLLIN };
 }
 

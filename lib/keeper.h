@@ -55,12 +55,21 @@ int gs_keeper_connect(struct gpushare_pool *pool, const struct gs_keeper_address
 
 #define GS_KEEPER_FDS 2
 
-/* Neither blocks. An fd of -1 is none. _receive gives -EPROTO for a message of another size. */
+/* None waits for the peer. An fd of -1 is none. _receive gives -EPROTO for a message of another size. */
 int gs_keeper_send(int socket, const void *data, size_t size, const int fds[GS_KEEPER_FDS]);
 int gs_keeper_receive(int socket, void *data, size_t size, int fds[GS_KEEPER_FDS]);
+/* Leaves the message queued, so it closes nothing: @fds are the caller's after a failure too. */
+int gs_keeper_peek(int socket, void *data, size_t size, int fds[GS_KEEPER_FDS]);
+/* Drops a queued message. To close the socket over it would reset the peer, reply or not. */
+void gs_keeper_skip(int socket);
 void gs_close_fds(int *fds, size_t count);
 /* Waits until @fd is readable, signals or not: 0, -ETIMEDOUT or what poll() gave. */
 int gs_await_readable(int fd, int64_t deadline);
+
+/* ---- keeper_discard.c ---- */
+
+/* Closes an unproven *@peer, if there is one, and the @fds that it sent. */
+void gs_keeper_discard(int *peer, const int fds[GS_KEEPER_FDS]);
 
 /* ---- keeper_client.c. No pool lock is held. ---- */
 

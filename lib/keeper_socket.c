@@ -258,7 +258,8 @@ int gs_keeper_send(int socket, const void *data, size_t size, const int fds[GS_K
 	return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? -errno : 0;
 }
 
-int gs_keeper_receive(int socket, void *data, size_t size, int fds[GS_KEEPER_FDS])
+/* Whatever fds came are in @fds, after a failure too. */
+static int receive(int socket, void *data, size_t size, int fds[GS_KEEPER_FDS], int flags)
 {
 	struct iovec body = { data, size };
 	union rights rights = { .bytes = { 0 } };
@@ -266,7 +267,7 @@ int gs_keeper_receive(int socket, void *data, size_t size, int fds[GS_KEEPER_FDS
 				  .msg_iovlen = 1,
 				  .msg_control = &rights,
 				  .msg_controllen = CMSG_LEN(GS_KEEPER_FDS * sizeof(int)) };
-	ssize_t count = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+	ssize_t count = recvmsg(socket, &message, flags | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
 
 	fds[0] = fds[1] = -1;
 	if (count < 0)
@@ -275,10 +276,30 @@ int gs_keeper_receive(int socket, void *data, size_t size, int fds[GS_KEEPER_FDS
 		memcpy(fds, rights.bytes + CMSG_LEN(0), rights.header.cmsg_len - CMSG_LEN(0));
 	if ((size_t)count == size && !(message.msg_flags & (MSG_TRUNC | MSG_CTRUNC)))
 		return 0;
-	gs_close_fds(fds, GS_KEEPER_FDS);
 	if (message.msg_flags & MSG_CTRUNC)
 		return -EMFILE;
 	return count ? -EPROTO : -ECONNRESET;
+}
+
+int gs_keeper_receive(int socket, void *data, size_t size, int fds[GS_KEEPER_FDS])
+{
+	int err = receive(socket, data, size, fds, 0);
+
+	if (err)
+		gs_close_fds(fds, GS_KEEPER_FDS);
+	return err;
+}
+
+int gs_keeper_peek(int socket, void *data, size_t size, int fds[GS_KEEPER_FDS])
+{
+	return receive(socket, data, size, fds, MSG_PEEK);
+}
+
+void gs_keeper_skip(int socket)
+{
+	struct iovec body = { &(char){ 0 }, 1 };
+
+	(void)recvmsg(socket, &(struct msghdr){ .msg_iov = &body, .msg_iovlen = 1 }, MSG_DONTWAIT);
 }
 
 void gs_close_fds(int *fds, size_t count)
