@@ -11,6 +11,12 @@
 #define SHORT_PATIENCE (2 * GS_SECOND)
 #define NAP_US 500
 
+/* The keeper that last left a request unanswered. A torn pair only costs or saves one wait. */
+static struct {
+	_Atomic uint64_t nonce;
+	_Atomic int64_t until;
+} silent;
+
 /* Our callers act on an errno, so the keeper may give only those that it has a use for. */
 static int check_reply(int32_t reply)
 {
@@ -45,12 +51,23 @@ static int exchange(int socket, const struct gs_keeper_request *request, int pro
 	return check_reply(reply);
 }
 
+/*
+ * The keeper's own sweep ends records too, and it looks for those next. One that is stopped will
+ * look when it goes on, and a sweep should not wait for it once for each object.
+ */
+static bool needs_no_drop(const struct gpushare_pool *pool, const struct gs_keeper_address *keeper)
+{
+	return keeper->id == pool->self ||
+	       (keeper->nonce == silent.nonce && gs_now() < silent.until);
+}
+
 /* -ESRCH if there is no keeper. Only the pool lock's failures leave a message. */
 static int ask(struct gpushare_pool *pool, struct gs_keeper_request request, int *fd,
 	       int64_t deadline)
 {
+	struct gs_keeper_address keeper;
+
 	do {
-		struct gs_keeper_address keeper;
 		int result = gs_lock(pool);
 
 		if (result)
@@ -59,17 +76,21 @@ static int ask(struct gpushare_pool *pool, struct gs_keeper_request request, int
 		gs_unlock(pool, 0);
 		if (!gs_keeper_is_alive(pool, &keeper))
 			return -ESRCH;
-		/* The keeper's own sweep ends records too, and it looks for those next. */
-		if (request.verb == GS_KEEPER_DROP && keeper.id == pool->self)
+		if (request.verb == GS_KEEPER_DROP && needs_no_drop(pool, &keeper))
 			return 0;
 		result = gs_keeper_connect(pool, &keeper);
 		if (result >= 0)
 			result = exchange(result, &request, pool->control_fd, fd, deadline);
-		/* It is leaving or crowded. Every request may be repeated. */
-		if (result != -ECONNRESET && result != -EPIPE && result != -EAGAIN)
+		if (!result && keeper.nonce == silent.nonce)
+			silent.until = 0;
+		/* It is leaving or crowded, or time is up. Every request may be repeated. */
+		if (result != -ECONNRESET && result != -EPIPE && result != -EAGAIN &&
+		    result != -ETIMEDOUT)
 			return result;
 		usleep(NAP_US);
 	} while (gs_now() < deadline);
+	silent.nonce = keeper.nonce;
+	silent.until = gs_deadline(PATIENCE);
 	return -ETIMEDOUT;
 }
 
