@@ -5,12 +5,12 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-#include "../../lib/keeper.h"
-#include "../unit/bookings.h"
 #include "../unit/fake_cuda.h"
 #include "../unit/fake_memory.h"
 #include "../unit/keepers.h"
 #include "faults.h"
+
+#include "../unit/bookings.h" /* after the library's headers, whose `pool` is a parameter */
 
 #define SIZE 64
 

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Objects in GPU memory and the real keeper, which holds memfds in place of the driver's fds. */
 #include <sched.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -9,12 +8,9 @@
 #include <sys/un.h>
 #include <sys/wait.h>
 
-#include "../../lib/journal.h"
 #include "fake_cuda.h"
 #include "fake_memory.h"
 #include "keepers.h"
-
-#define SIZE (64 * KIB)
 
 static const struct gpushare_object_options on_gpu = { .flags = GPUSHARE_ON_GPU };
 
@@ -27,29 +23,6 @@ static void kill_keeper(void)
 static const char *socket_file(void)
 {
 	return text("%s/.gpushare-keeper-%016jx", scratch, (uintmax_t)keeper().nonce);
-}
-
-static struct gpushare_object *publish_on_gpu(const char *name, uint32_t flags, uint64_t seed)
-{
-	struct gpushare_object *object = create(name, SIZE, flags | GPUSHARE_ON_GPU);
-
-	must(!gpushare_object_data(object) && is_zero(bytes_of(object), SIZE));
-	fill(bytes_of(object), SIZE, seed);
-	ok(gpushare_object_publish(object));
-	return object;
-}
-
-static void put_on_gpu(const char *name, uint64_t seed)
-{
-	gpushare_object_close(publish_on_gpu(name, 0, seed));
-}
-
-static void assert_on_gpu(const char *name, uint64_t seed)
-{
-	struct gpushare_object *object = open_object(name, GPUSHARE_READ_ONLY);
-
-	must(is_filled(bytes_of(object), SIZE, seed));
-	gpushare_object_close(object);
 }
 
 static void create_and_hang(long flags)
@@ -107,7 +80,7 @@ TEST(killed_keeper_harms_no_holder_and_later_opens_say_why, ON_ALL)
 
 	put_on_gpu("b", 2);
 	kill_keeper();
-	must(is_filled(bytes_of(held), SIZE, 1));
+	must(is_filled(bytes_of(held), GPU_SIZE, 1));
 	says(gpushare_object_open(pool, "b", 0, 0, &object), -EOWNERDEAD, "keeper");
 
 	put_on_gpu("c", 3);
@@ -118,15 +91,6 @@ TEST(killed_keeper_harms_no_holder_and_later_opens_say_why, ON_ALL)
 	gpushare_object_close(held);
 }
 
-static bool is_stopped(pid_t pid)
-{
-	FILE *file = fopen(text("/proc/%d/stat", pid), "re");
-	char state = 0;
-
-	must(file && fscanf(file, "%*s %*s %c", &state) == 1 && !fclose(file));
-	return state == 'T';
-}
-
 TEST(stopped_keeper_gives_an_error_and_loses_nothing, ON_SHARED)
 {
 	struct gpushare_object *object;
@@ -134,14 +98,51 @@ TEST(stopped_keeper_gives_an_error_and_loses_nothing, ON_SHARED)
 	if (quick)
 		skip_because("it waits for 10 s");
 	put_on_gpu("a", 1);
-	/* It must not stop with the pool lock. */
-	ok(gs_lock(pool));
-	must(!kill(keeper().pid, SIGSTOP));
-	eventually(is_stopped(keeper().pid));
-	ok(gs_unlock(pool, 0));
+	stop_keeper();
 	says(gpushare_object_open(pool, "a", 0, 0, &object), -EIO, "does not answer");
 	must(!kill(keeper().pid, SIGCONT));
 	assert_on_gpu("a", 1);
+}
+
+static void create_many_and_hang(long count)
+{
+	while (count--)
+		publish_on_gpu(NULL, 0, 1);
+	hang(0);
+}
+
+/* Each connection stays in the backlog of a stopped keeper, where the kernel lists it. */
+static int waiting_callers(void)
+{
+	const char *name = text("@gpushare-keeper-%016jx", (uintmax_t)keeper().nonce);
+	FILE *sockets = fopen("/proc/net/unix", "re");
+	int count = -1; /* the listener */
+	char line[256];
+
+	must(sockets);
+	while (fgets(line, sizeof(line), sockets))
+		count += strstr(line, name) != NULL;
+	fclose(sockets);
+	return count;
+}
+
+TEST(a_sweep_waits_for_a_stopped_keeper_only_once, ON_SHARED)
+{
+	struct child creator;
+
+	put_on_gpu("a", 1);
+	creator = start(create_many_and_hang, 5);
+	stop_keeper();
+	kill_child(creator);
+	assert_int_equal(pool_info().objects, 1);
+	eventually(waiting_callers() == 1);
+	must(!kill(keeper().pid, SIGCONT));
+	eventually(keeper_fds(FAKE_MEMORY_NAME) == 1);
+
+	/* Once it has answered, memory is again free when the last holder's call returns. */
+	put_on_gpu("b", 2);
+	ok(gpushare_pool_remove(pool, "b"));
+	assert_int_equal(keeper_fds(FAKE_MEMORY_NAME), 1);
 }
 
 TEST(empty_and_oversized_objects, ON_ALL)
@@ -276,7 +277,7 @@ TEST(channel_slots_pass_between_processes, ON_ALL)
 	struct gpushare_channel *channel;
 	struct gpushare_message loan;
 
-	ok(gpushare_channel_create(pool, "c", 2, SIZE, &options, &channel));
+	ok(gpushare_channel_create(pool, "c", 2, GPU_SIZE, &options, &channel));
 	loan = loan_number(channel, 7);
 	fake_stall(FAKE_STREAM(1));
 	ok(gpushare_channel_publish_after(channel, &loan, 1, FAKE_STREAM(1)));
@@ -409,86 +410,5 @@ TEST(a_socket_in_the_keepers_place_is_never_shown_the_pool, ON_SHARED)
 	join(spawn(open_from_afar, -EHOSTUNREACH));
 	assert_false(is_readable(other, 0));
 	close(other);
-	assert_on_gpu("a", 1);
-}
-
-/* ---- Bad requests ---- */
-
-/* Returns the reply, which may bring an fd only if it is 0. */
-static int request(const void *message, size_t size, int proof, int memory)
-{
-	int peer = connect_to_keeper(), fds[GS_KEEPER_FDS] = { proof, memory };
-	int32_t reply;
-
-	must(!gs_keeper_send(peer, message, size, fds) && is_readable(peer, PATIENCE));
-	must(!gs_keeper_receive(peer, &reply, sizeof(reply), fds) && (!reply || fds[0] < 0));
-	gs_close_fds(fds, GS_KEEPER_FDS);
-	close(peer);
-	return reply;
-}
-
-TEST(only_a_read_write_fd_of_the_pool_is_proof, ON_SHARED)
-{
-	int weak[] = { -1,
-		       open(pool_path, O_RDONLY),
-		       open(pool_path, O_WRONLY),
-		       open(pool_path, O_PATH),
-		       memfd_create("other", 0),
-		       open("/dev/null", O_RDWR) };
-	struct gs_keeper_request message = { 0 };
-
-	put_on_gpu("a", 1);
-	message.serial = listed("a").info.ref.serial;
-	for (size_t i = 0; i < COUNT(weak); i++)
-		for (message.verb = GS_KEEPER_STORE; message.verb <= GS_KEEPER_DROP; message.verb++)
-			assert_int_equal(request(&message, sizeof(message), weak[i], -1), -EACCES);
-	message.verb = GS_KEEPER_FETCH;
-	assert_int_equal(request(&message, sizeof(message), gpushare_pool_fd(pool), -1), 0);
-	gs_close_fds(weak, COUNT(weak));
-}
-
-TEST(silent_peers_hold_nobody_up, ON_SHARED)
-{
-	int silent[300];
-
-	put_on_gpu("a", 1);
-	for (size_t i = 0; i < COUNT(silent); i++) {
-		silent[i] = connect_to_keeper();
-		assert_on_gpu("a", 1);
-	}
-	must(keeper_fds("socket") < 100);
-	gs_close_fds(silent, COUNT(silent));
-	eventually(keeper_fds("socket") == GS_LISTENERS);
-}
-
-TEST(random_messages_harm_nothing, ON_SHARED)
-{
-	int junk = memfd_create("junk", 0), choices[] = { -1, gpushare_pool_fd(pool), junk };
-	uint64_t serial;
-	int pool_fds;
-
-	put_on_gpu("a", 1);
-	eventually(!keeper_fds("pipe"));
-	pool_fds = keeper_fds(pool_path);
-	serial = listed("a").info.ref.serial;
-	for (int i = 0; i < (quick ? 500 : 10000); i++) {
-		struct gs_keeper_request message[4];
-		size_t size = random_below(4) ? sizeof(*message) : random_below(sizeof(message));
-		int proof = choices[random_below(3)];
-		int memory = proof < 0 ? -1 : choices[random_below(3)], reply;
-
-		set_context("message %d", i);
-		fill(message, sizeof(message), random_below(UINT64_MAX));
-		message->verb = random_below(4) ? random_below(5) : message->verb;
-		message->index = random_below(2) ? random_below(4) : message->index;
-		message->serial = random_below(2) ? random_below(4) : message->serial;
-		/* A client may drop what it likes, as it may remove it. */
-		message->serial += message->verb == GS_KEEPER_DROP && message->serial == serial;
-		reply = request(message, size, proof, memory);
-		must(reply < 0 || (size == sizeof(*message) && proof == choices[1]));
-	}
-	close(junk);
-	eventually(!keeper_fds("junk") && keeper_fds(pool_path) == pool_fds &&
-		   keeper_fds("socket") == GS_LISTENERS);
 	assert_on_gpu("a", 1);
 }

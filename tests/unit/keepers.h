@@ -5,8 +5,12 @@
 
 #include <dirent.h>
 
+#include "../../lib/journal.h"
 #include "../../lib/keeper.h"
 #include "harness.h"
+
+/* Of what publish_on_gpu() makes. */
+#define GPU_SIZE (64 * KIB)
 
 static inline struct gs_keeper_address keeper(void)
 {
@@ -51,6 +55,48 @@ static inline void *bytes_of(struct gpushare_object *object)
 
 	ok(gpushare_object_device_pointer(object, &pointer, NULL));
 	return pointer;
+}
+
+static inline struct gpushare_object *publish_on_gpu(const char *name, uint32_t flags,
+						     uint64_t seed)
+{
+	struct gpushare_object *object = create(name, GPU_SIZE, flags | GPUSHARE_ON_GPU);
+
+	must(!gpushare_object_data(object) && is_zero(bytes_of(object), GPU_SIZE));
+	fill(bytes_of(object), GPU_SIZE, seed);
+	ok(gpushare_object_publish(object));
+	return object;
+}
+
+static inline void put_on_gpu(const char *name, uint64_t seed)
+{
+	gpushare_object_close(publish_on_gpu(name, 0, seed));
+}
+
+static inline void assert_on_gpu(const char *name, uint64_t seed)
+{
+	struct gpushare_object *object = open_object(name, GPUSHARE_READ_ONLY);
+
+	must(is_filled(bytes_of(object), GPU_SIZE, seed));
+	gpushare_object_close(object);
+}
+
+static inline bool is_stopped(pid_t pid)
+{
+	FILE *file = fopen(text("/proc/%d/stat", pid), "re");
+	char state = 0;
+
+	must(file && fscanf(file, "%*s %*s %c", &state) == 1 && !fclose(file));
+	return state == 'T';
+}
+
+static inline void stop_keeper(void)
+{
+	/* It must not stop with the pool lock. */
+	ok(gs_lock(pool));
+	must(!kill(keeper().pid, SIGSTOP));
+	eventually(is_stopped(keeper().pid));
+	ok(gs_unlock(pool, 0));
 }
 
 #endif
