@@ -42,7 +42,7 @@ bool is_struck(const char *call)
 bool has_failed(const char *call)
 {
 	for (size_t i = 0; i < NAMES_MAX; i++)
-		if (plan->failed[i] && !strcmp(plan->failed[i], call))
+		if (plan->failed[i] && (!call || !strcmp(plan->failed[i], call)))
 			return true;
 	return false;
 }

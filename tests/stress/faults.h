@@ -30,7 +30,7 @@ void stop_failing(void);
 void pause_failing(bool paused);
 /* For the doubles: counts a call, and returns whether it should fail. */
 bool is_struck(const char *call);
-/* Whether a call of this name was made to fail in this run. */
+/* Whether a call of this name, or any for NULL, was made to fail in this run. */
 bool has_failed(const char *call);
 
 /* Whether a call gave other than @wanted (any success, for 0) for our fault. */

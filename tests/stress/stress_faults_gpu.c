@@ -144,19 +144,19 @@ static void leave_a_killed_keeper(void)
 {
 	pid_t pid;
 
-	pause_failing(true);
 	must(!prctl(PR_SET_CHILD_SUBREAPER, 1));
 	store("a", 1);
 	pid = keeper().pid;
 	must(!kill(pid, SIGKILL));
 	eventually(access(text("/proc/%d", pid), F_OK));
 	drop("a");
-	pause_failing(false);
 }
 
 static void tour_succession(void)
 {
+	pause_failing(true);
 	leave_a_killed_keeper();
+	pause_failing(false);
 	store("b", 2);
 	drop("b");
 }
@@ -164,6 +164,32 @@ static void tour_succession(void)
 TEST(succeeding_a_killed_keeper, ON_SHARED)
 {
 	fail_each_call(with_keepers, tour_succession);
+}
+
+/* The socket file is cleared in passing, so only a fault may leave it behind. */
+static void tour_destruction(void)
+{
+	char path[128];
+	uint64_t nonce;
+
+	pause_failing(true);
+	snprintf(path, sizeof(path), "%s/another", scratch);
+	close_pool();
+	ok(gpushare_pool_open(path, NULL, &pool));
+	client = pool;
+	leave_a_killed_keeper();
+	nonce = keeper().nonce;
+	close_pool();
+	pause_failing(false);
+	retry(gpushare_pool_destroy(path, 0));
+	must(access(path, F_OK));
+	must(unlink(text("%s/.gpushare-keeper-%016jx", scratch, (uintmax_t)nonce)) ||
+	     has_failed(NULL));
+}
+
+TEST(destroying_a_killed_keepers_pool, ON_SHARED)
+{
+	fail_each_call(with_keepers, tour_destruction);
 }
 
 /* ---- The keeper's side ---- */
