@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT
 #
-# `make stress` takes about half an hour and 4 GiB of RAM. `make test` runs a quick form of it.
+# `make stress` takes about twenty minutes and 4 GiB of RAM. `make test` runs a quick form of it.
 # Both use the harness in tests/unit; GPUSHARE_TEST_SEED picks other random inputs.
 
 include tests/unit/harness.mk

@@ -2,15 +2,20 @@
 /* Seeded fuzzing of the control file and of the size parser. */
 #include <inttypes.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "../unit/calls.h"
-#include "../unit/harness.h"
+#include "../unit/keepers.h"
+
+#include "../unit/bookings.h" /* after the library's headers, whose `pool` is a parameter */
 
 #define PAGE 4096
 #define WORDS (PAGE / sizeof(uint32_t))
 #define PAGES_MAX 512
+/* Each trial has a pool of its own, so they use every CPU and wait for keepers together. */
+#define AT_ONCE 16
 
 static const char *const object_names[] = { "small", "paged", "large", "temporary", "draft" };
 
@@ -24,7 +29,8 @@ static struct {
 
 /* What the trials came to. */
 struct tally {
-	long refused, diagnosed, harmless;
+	atomic_long refused, diagnosed, harmless;
+	pid_t keepers[AT_ONCE];
 };
 
 #define tally ((struct tally *)board)
@@ -41,6 +47,10 @@ static void hold_a_bit_of_everything(long unused)
 	create("small", 100, GPUSHARE_REPLACE);
 	open_object("large", 0);
 	ok(gpushare_object_share(publish(NULL, 9000, 0, 0), &ref));
+	put_on_gpu("on-gpu", 0);
+	publish_on_gpu(NULL, 0, 0);
+	must(gpushare_booking_hold(book(50, ANY)) >= 0);
+	request(50, ANY);
 	for (enum gpushare_mode mode = GPUSHARE_QUEUE; mode <= GPUSHARE_LATEST; mode++) {
 		struct gpushare_channel *channel =
 			make_channel(gpushare_mode_name(mode), mode, 6, 64);
@@ -70,8 +80,11 @@ static void make_image(void)
 {
 	struct child child;
 	off_t at = 0, data_at;
+	pid_t its_keeper;
 	int fd;
 
+	must(!prctl(PR_SET_CHILD_SUBREAPER, 1));
+	set_free(80);
 	intercept_calls(NULL, seed_pool_id);
 	remake_pool(32 * MIB);
 	intercept_calls(NULL, NULL);
@@ -81,8 +94,11 @@ static void make_image(void)
 	put("large", 3 * MIB, 0);
 	ok(gpushare_pool_remove(pool, "freed"));
 	hear(child = fork_child(hold_a_bit_of_everything, 0));
+	stop_keeper();
+	its_keeper = keeper().pid;
 	close_pool();
 	kill_child(child);
+	must(!kill(its_keeper, SIGKILL) && waitpid(its_keeper, NULL, 0) == its_keeper);
 
 	fd = open(pool_path, O_RDONLY | O_CLOEXEC);
 	image.file_size = lseek(fd, 0, SEEK_END);
@@ -207,7 +223,8 @@ static void use_object(struct gpushare_object *object)
 	struct gpushare_object_info info;
 	struct gpushare_ref ref;
 
-	touch(gpushare_object_data(object), gpushare_object_size(object));
+	if (gpushare_object_data(object))
+		touch(gpushare_object_data(object), gpushare_object_size(object));
 	if (works(gpushare_object_get_info(object, &info)))
 		assert_true(info.ndim <= GPUSHARE_DIMS_MAX);
 	works(gpushare_object_share(object, &ref));
@@ -226,6 +243,22 @@ static int use_entry(const struct gpushare_object_info *info, const struct gpush
 	if (info->kind == GPUSHARE_KIND_CHANNEL)
 		works(gpushare_pool_get_channel_info(pool, &info->ref, &channel));
 	return 0;
+}
+
+static void use_bookings(void)
+{
+	struct gpushare_booking *bookings[2] = { NULL, NULL };
+
+	for (size_t i = 0; i < COUNT(bookings); i++) {
+		int fd = -1;
+
+		if (works(gpushare_booking_request(pool, 50 * GIB, NULL, &bookings[i])) &&
+		    works(gpushare_booking_wait(bookings[i], 0)))
+			works(fd = gpushare_booking_hold(bookings[i]));
+		gs_close_fds(&fd, 1);
+	}
+	for (size_t i = 0; i < COUNT(bookings); i++)
+		gpushare_booking_close(bookings[i]);
 }
 
 static void use_everything(void)
@@ -252,6 +285,10 @@ static void use_everything(void)
 			use_channel(channel);
 		works(gpushare_pool_remove(pool, gpushare_mode_name(mode)));
 	}
+	if (works(gpushare_object_open(pool, "on-gpu", 0, 0, &object)))
+		use_object(object);
+	works(gpushare_pool_remove(pool, "on-gpu"));
+	use_bookings();
 	works(gpushare_pool_check(pool, NULL, NULL));
 }
 
@@ -282,15 +319,38 @@ static void damage_then_open(int fd, uint64_t trial)
 static void open_then_damage(int fd, uint64_t trial)
 {
 	struct gpushare_channel *channel;
+	struct gpushare_booking *booking;
 	struct gpushare_object *object;
 
 	pool = open_pool();
+	booking = request(10, ANY);
+	if (trial % 2)
+		works(gpushare_booking_wait(booking, 0));
 	object = open_object(object_names[trial % 3], 0);
 	channel = open_as(gpushare_mode_name(trial / 3 % 3), GPUSHARE_CONSUMER);
 	damage(fd, trial);
 	found_damage = true;
 	use_channel(channel);
 	use_object(object);
+	works(gpushare_booking_wait(booking, 0));
+	gpushare_booking_close(booking);
+	use_everything();
+}
+
+static void damage_under_a_keeper(int fd, uint64_t trial)
+{
+	struct gpushare_object_options on_gpu = { .flags = GPUSHARE_ON_GPU };
+	struct gpushare_object *object;
+
+	pool = open_pool();
+	ok(gpushare_pool_remove(pool, "on-gpu"));
+	put_on_gpu("on-gpu", 0);
+	tally->keepers[trial % AT_ONCE] = keeper().pid;
+	damage(fd, trial);
+	found_damage = true;
+	usleep(150000);
+	if (works(gpushare_object_create(pool, NULL, 1, &on_gpu, &object)))
+		use_object(object);
 	use_everything();
 }
 
@@ -305,35 +365,59 @@ static void abort_trial(int number)
 
 static void run_trial(long trial)
 {
-	int fd = restore_image();
+	char path[128];
 
+	snprintf(path, sizeof(path), "%s/pool-%ld", scratch, trial);
+	pool_path = path;
 	signal(SIGSEGV, abort_trial);
 	signal(SIGBUS, abort_trial);
 	expect_end_within(PATIENCE);
 	seed_random(trial);
-	trial_body(fd, trial);
+	trial_body(restore_image(), trial);
 	close_pool();
+	must(!unlink(path));
 }
 
-static void fuzz(void (*body)(int fd, uint64_t trial))
+/* Those that were started after the damage may have refused the pool. */
+static void assert_keepers_end(void)
 {
-	long trials = quick ? 150 : 20000, failed = 0;
+	int status;
+
+	for (pid_t pid; (pid = wait(&status)) > 0;)
+		for (int i = 0; i < AT_ONCE; i++)
+			must(WIFEXITED(status) && (!status || pid != tally->keepers[i]));
+}
+
+static void fuzz(void (*body)(int fd, uint64_t trial), long trials)
+{
+	long failed = 0;
 
 	make_image();
 	trial_body = body;
-	for (long trial = 0; trial < trials && failed < 10; trial++) {
-		int status = reap(fork_child(run_trial, trial));
+	for (long first = 0; first < trials && failed < 10; first += AT_ONCE) {
+		struct child children[AT_ONCE];
 
-		if (status)
-			fprintf(stderr, "trial %ld ended with status %#x\n", trial, status);
-		failed += status != 0;
+		set_context("the trials from %ld", first);
+		expect_end_within(2 * PATIENCE);
+		for (int i = 0; i < AT_ONCE; i++)
+			children[i] = fork_child(run_trial, first + i);
+		for (int i = 0; i < AT_ONCE; i++) {
+			int status = reap(children[i]);
+
+			if (status)
+				fprintf(stderr, "trial %ld ended with status %#x\n", first + i,
+					status);
+			failed += status != 0;
+		}
+		if (!failed)
+			assert_keepers_end();
 	}
 	assert_int_equal(failed, 0);
 }
 
 TEST(a_damaged_pool_is_diagnosed, NO_POOL | LENGTHY)
 {
-	fuzz(damage_then_open);
+	fuzz(damage_then_open, quick ? 160 : 20000);
 	printf("%ld refused, %ld diagnosed, %ld harmless\n", tally->refused, tally->diagnosed,
 	       tally->harmless);
 	assert_true(tally->diagnosed && tally->harmless);
@@ -341,7 +425,12 @@ TEST(a_damaged_pool_is_diagnosed, NO_POOL | LENGTHY)
 
 TEST(a_pool_damaged_while_open_gives_errors, NO_POOL | LENGTHY)
 {
-	fuzz(open_then_damage);
+	fuzz(open_then_damage, quick ? 160 : 20000);
+}
+
+TEST(a_keeper_outlasts_damage_and_ends_with_its_pool, NO_POOL | LENGTHY)
+{
+	fuzz(damage_under_a_keeper, quick ? 32 : 1600);
 }
 
 TEST(a_truncated_pool_is_refused, NO_POOL)
