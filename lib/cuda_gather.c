@@ -20,26 +20,32 @@ __asm__(".pushsection .rodata\n"
 	".popsection");
 extern const char gs_gather_ptx[] __attribute__((visibility("hidden")));
 
-static CUkernel kernel;
-static CUresult load_result;
-
 /* A library belongs to no context: the driver loads it into each on first launch. */
-static void load(void)
+static CUresult load(CUkernel *result)
 {
-	CUlibrary library;
+	static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+	static CUlibrary library;
+	static CUkernel kernel;
+	CUresult status = CUDA_SUCCESS;
 
-	load_result =
-		gs_driver.cuLibraryLoadData(&library, gs_gather_ptx, NULL, NULL, 0, NULL, NULL, 0);
-	if (!load_result)
-		load_result = gs_driver.cuLibraryGetKernel(&kernel, library, "gpushare_gather");
+	/* Not pthread_once(), as a failure may pass. */
+	pthread_mutex_lock(&mutex);
+	if (!library)
+		status = gs_driver.cuLibraryLoadData(&library, gs_gather_ptx, NULL, NULL, 0, NULL,
+						     NULL, 0);
+	if (!status && !kernel)
+		status = gs_driver.cuLibraryGetKernel(&kernel, library, "gpushare_gather");
+	*result = kernel;
+	pthread_mutex_unlock(&mutex);
+	return status;
 }
 
 int gs_cuda_gather(const struct gs_gather *job, void *stream)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	void *parameters[] = { (void *)job };
 	struct gs_context scope;
 	uint32_t longest = 0;
+	CUkernel kernel;
 	CUresult result;
 	int err = gs_context_enter(&scope, stream);
 
@@ -47,8 +53,7 @@ int gs_cuda_gather(const struct gs_gather *job, void *stream)
 		return err;
 	for (uint32_t i = 0; i < job->count; i++)
 		longest = job->lengths[i] > longest ? job->lengths[i] : longest;
-	pthread_once(&once, load);
-	result = load_result;
+	result = load(&kernel);
 	if (!result)
 		result = gs_driver.cuLaunchKernel((CUfunction)kernel, job->count,
 						  longest / BYTES_PER_BLOCK + 1, 1, THREADS, 1, 1,
