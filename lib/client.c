@@ -28,9 +28,11 @@ int gs_gate_enter(int control_fd)
 	return 0;
 }
 
-void gs_gate_leave(int control_fd)
+int gs_gate_leave(int control_fd)
 {
-	lock_bytes(control_fd, F_OFD_SETLK, F_UNLCK, 0, 1);
+	if (lock_bytes(control_fd, F_OFD_SETLK, F_UNLCK, 0, 1))
+		return gs_fail_errno("cannot unlock the control file");
+	return 0;
 }
 
 /* Any one lock leads to its client, which may hold nothing and so be in no listing. */

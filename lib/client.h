@@ -36,7 +36,8 @@ uint32_t gs_client_limit(const struct gpushare_pool *pool);
 
 /* The gate, a lock on byte 0, keeps formatting, joining and destroying apart. */
 int gs_gate_enter(int control_fd);
-void gs_gate_leave(int control_fd);
+/* After a failure only closing and unmapping @control_fd lets others in. */
+int gs_gate_leave(int control_fd);
 /* Locks out every client; -EBUSY if there is one. Lasts until @control_fd is closed. */
 int gs_gate_take_all(int control_fd);
 

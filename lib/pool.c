@@ -36,8 +36,7 @@ static int join(struct gpushare_pool *pool)
 		err = gs_fail(ESTALE, "it was destroyed while being opened");
 	else
 		err = gs_client_join(pool);
-	gs_gate_leave(pool->control_fd);
-	return err;
+	return gs_gate_leave(pool->control_fd) ?: err;
 }
 
 /* Consumes @fd, and passes a failure through. Needs gs_process_lock(). */
