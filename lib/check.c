@@ -278,8 +278,11 @@ static void audit_lists(struct audit *audit)
 		}
 		sound(audit);
 	}
-	gs_for_each(at, pool, gs_record_link, control->bookings)
-		bookings += gs_record(pool, at)->kind == GPUSHARE_KIND_BOOKING;
+	gs_for_each(at, pool, gs_record_link, control->bookings) {
+		if (gs_record(pool, at)->kind != GPUSHARE_KIND_BOOKING)
+			fault(audit, "record %u is listed as a booking", at);
+		bookings++;
+	}
 	sound(audit);
 	for (uint32_t slot = 0; slot <= GPUSHARE_CLIENTS_MAX; slot++) {
 		gs_for_each(at, pool, gs_hold_client_link, control->clients[slot].holds)

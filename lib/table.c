@@ -288,7 +288,8 @@ void gs_list_remove(struct gpushare_pool *pool, gs_link_of *link, uint32_t *head
 	struct gs_link entry = *link(pool, index);
 	uint32_t *forward = entry.prev ? &link(pool, entry.prev)->next : head;
 
-	if (*forward != index || entry.next == index)
+	if (*forward != index || entry.next == index ||
+	    (entry.next && link(pool, entry.next)->prev != index))
 		gs_damaged(pool, "a list is broken");
 	gs_set32(pool, forward, entry.next);
 	if (entry.next)
