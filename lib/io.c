@@ -71,11 +71,14 @@ static int read_host(char *to, uint64_t size, int fd, uint64_t *done)
 	return 0;
 }
 
-/*
- * Writers of one file queue on its lock, so threads would gain nothing. A signal that arrives once
- * some bytes are out only shortens a blocking write, so a caller that can @resume is told of that.
- */
-static int write_host(const char *from, uint64_t size, int fd, bool resume, uint64_t *done)
+/* A signal that arrives once some bytes are out only shortens a write that waits for a reader. */
+static bool was_interrupted(int fd)
+{
+	return !(fcntl(fd, F_GETFL) & O_NONBLOCK) && lseek(fd, 0, SEEK_CUR) < 0;
+}
+
+/* Writers of one file queue on its lock, so threads would gain nothing. */
+static int write_host(const char *from, uint64_t size, int fd, uint64_t *done)
 {
 	for (*done = 0; *done < size;) {
 		uint64_t wanted = gs_min(size - *done, CALL_MAX);
@@ -86,17 +89,11 @@ static int write_host(const char *from, uint64_t size, int fd, bool resume, uint
 		if (count < 0)
 			continue;
 		*done += count;
-		if (resume && (uint64_t)count < wanted && !(fcntl(fd, F_GETFL) & O_NONBLOCK))
+		if ((uint64_t)count < wanted && was_interrupted(fd))
 			return gs_fail_fast(EINTR, "the write was cut short");
 	}
 	return 0;
 }
-
-enum direction {
-	READ,
-	WRITE,
-	WRITE_RESUMABLY
-};
 
 /* What was read before a failure still arrives, as it cannot be read again. */
 static int stage_in(char *to, char *stage, uint64_t size, int fd, uint64_t *moved)
@@ -109,17 +106,19 @@ static int stage_in(char *to, char *stage, uint64_t size, int fd, uint64_t *move
 	return copy_err ? copy_err : err;
 }
 
-static int stage_out(char *from, char *stage, uint64_t size, int fd, bool resume, uint64_t *moved)
+static int stage_out(char *from, char *stage, uint64_t size, int fd, uint64_t *moved)
 {
 	int err = gs_cuda()->copy_now(stage, from, size);
 
 	*moved = 0;
-	return err ? err : write_host(stage, size, fd, resume, moved);
+	return err ? err : write_host(stage, size, fd, moved);
 }
+
+typedef int stage_fn(char *gpu, char *stage, uint64_t size, int fd, uint64_t *moved);
 
 /* GPU memory goes through a buffer, which is pinned if it is used often enough to pay. */
 static int move_staged(struct gpushare_object *object, uint64_t offset, uint64_t size, int fd,
-		       enum direction direction, uint64_t *done)
+		       stage_fn *move, uint64_t *done)
 {
 	uint64_t stage_size = gs_round_up(gs_min(size, STAGE_SIZE) + 1, GS_PAGE), moved = 1;
 	const struct gs_cuda *cuda = gs_cuda();
@@ -134,12 +133,8 @@ static int move_staged(struct gpushare_object *object, uint64_t offset, uint64_t
 		return gs_fail_memory();
 	pinned = size > STAGE_SIZE && !cuda->pin(stage, stage_size, false, NULL);
 	while (!err && moved && *done < size) {
-		uint64_t piece = gs_min(size - *done, STAGE_SIZE);
-		char *at = object->data + offset + *done;
-
-		err = direction == READ ?
-			      stage_in(at, stage, piece, fd, &moved) :
-			      stage_out(at, stage, piece, fd, direction == WRITE_RESUMABLY, &moved);
+		err = move(object->data + offset + *done, stage, gs_min(size - *done, STAGE_SIZE),
+			   fd, &moved);
 		*done += moved;
 	}
 	if (pinned)
@@ -157,22 +152,35 @@ int gpushare_object_read_fd(struct gpushare_object *object, uint64_t offset, uin
 	if (err)
 		return err;
 	if (object->view->extent.on_gpu)
-		return move_staged(object, offset, size, fd, READ, done);
+		return move_staged(object, offset, size, fd, stage_in, done);
 	return read_host(object->data + offset, size, fd, done);
+}
+
+static int write_range(struct gpushare_object *object, uint64_t offset, uint64_t size, int fd,
+		       uint64_t *done)
+{
+	int err = gs_object_check_range(object, offset, size, false);
+
+	*done = 0;
+	if (err)
+		return err;
+	if (object->view->extent.on_gpu)
+		return move_staged(object, offset, size, fd, stage_out, done);
+	return write_host(object->data + offset, size, fd, done);
 }
 
 int gpushare_object_write_fd(struct gpushare_object *object, uint64_t offset, uint64_t size, int fd,
 			     uint64_t *done)
 {
-	int err = gs_object_check_range(object, offset, size, false);
-	uint64_t written = 0;
+	uint64_t written;
+	int err;
 
-	if (!err && object->view->extent.on_gpu)
-		err = move_staged(object, offset, size, fd, done ? WRITE_RESUMABLY : WRITE,
-				  &written);
-	else if (!err)
-		err = write_host(object->data + offset, size, fd, done, &written);
 	if (done)
-		*done = written;
+		return write_range(object, offset, size, fd, done);
+	/* This caller cannot resume, so go on for as long as bytes get out. */
+	while ((err = write_range(object, offset, size, fd, &written)) == -EINTR && written) {
+		offset += written;
+		size -= written;
+	}
 	return err;
 }
