@@ -35,6 +35,7 @@ static int add_entry(const struct gpushare_object_info *info, const struct gpush
 	struct visit *visit = context;
 	struct listing *listing = visit->listing;
 	bool is_channel = info->kind == GPUSHARE_KIND_CHANNEL;
+	size_t name_size = strlen(info->name) + 1;
 	struct gpushare_channel_info channel;
 	struct entry *entry;
 
@@ -50,12 +51,12 @@ static int add_entry(const struct gpushare_object_info *info, const struct gpush
 	}
 	if (listing->count == listing->capacity) {
 		listing->capacity = listing->capacity * 2 + 64;
-		listing->entries =
-			must(reallocarray(listing->entries, listing->capacity, sizeof(*entry)));
+		listing->entries = must(
+			reallocarray(listing->entries, listing->capacity, sizeof(struct entry *)));
 	}
-	entry = &listing->entries[listing->count++];
+	entry = must(malloc(sizeof(*entry) + name_size));
+	listing->entries[listing->count++] = entry;
 	*entry = (struct entry){
-		.name = must(strdup(info->name)),
 		.ref = info->ref,
 		.size = info->size,
 		.offset = info->offset,
@@ -68,6 +69,7 @@ static int add_entry(const struct gpushare_object_info *info, const struct gpush
 		.holder_count = holder_count,
 		.channel = is_channel ? copy_of(&channel, sizeof(channel)) : NULL,
 	};
+	memcpy(entry->name, info->name, name_size);
 	memcpy(entry->gpu_uuid, info->gpu_uuid, sizeof(entry->gpu_uuid));
 	for (size_t i = 0; i < holder_count; i++)
 		entry->holders[i].command[sizeof(holders->command) - 1] = '\0';
@@ -76,8 +78,8 @@ static int add_entry(const struct gpushare_object_info *info, const struct gpush
 
 static int compare_entries(const void *left, const void *right)
 {
-	const struct entry *a = left;
-	const struct entry *b = right;
+	const struct entry *a = *(struct entry *const *)left;
+	const struct entry *b = *(struct entry *const *)right;
 	int order = entry_is_booking(a) - entry_is_booking(b) ?: strcmp(a->name, b->name);
 
 	return order ?: (a->ref.serial > b->ref.serial) - (a->ref.serial < b->ref.serial);
@@ -94,17 +96,17 @@ int listing_take(struct gpushare_pool *pool, enum listing_scope scope, struct li
 		return fail_library();
 	}
 	if (listing->count)
-		qsort(listing->entries, listing->count, sizeof(struct entry), compare_entries);
+		qsort(listing->entries, listing->count, sizeof(struct entry *), compare_entries);
 	return 0;
 }
 
 void listing_free(struct listing *listing)
 {
 	for (size_t i = 0; i < listing->count; i++) {
-		free(listing->entries[i].name);
-		free(listing->entries[i].shape);
-		free(listing->entries[i].holders);
-		free(listing->entries[i].channel);
+		free(listing->entries[i]->shape);
+		free(listing->entries[i]->holders);
+		free(listing->entries[i]->channel);
+		free(listing->entries[i]);
 	}
 	free(listing->entries);
 	*listing = (struct listing){ 0 };
@@ -112,9 +114,13 @@ void listing_free(struct listing *listing)
 
 const struct entry *listing_find(const struct listing *listing, const struct entry *entry)
 {
+	struct entry **found;
+
 	if (!listing->count)
 		return NULL;
-	return bsearch(entry, listing->entries, listing->count, sizeof(*entry), compare_entries);
+	found = bsearch(&entry, listing->entries, listing->count, sizeof(struct entry *),
+			compare_entries);
+	return found ? *found : NULL;
 }
 
 const char *backing_name(uint32_t backing)
@@ -183,7 +189,7 @@ void entry_put_name(FILE *out, const struct entry *entry)
 void entry_put_holders(FILE *out, const struct entry *entry)
 {
 	if (!entry->holder_count)
-		fputc('-', out);
+		put_short(out, "-");
 	for (size_t i = 0; i < entry->holder_count; i++) {
 		const struct gpushare_holder *holder = &entry->holders[i];
 
@@ -273,7 +279,7 @@ static void put_type(FILE *out, const struct entry *entry)
 			channel->depth, channel->slots, SIZE_TEXT(channel->slot_size),
 			channel->ended ? ", ended" : "");
 	} else if (entry->dtype == GPUSHARE_BYTES) {
-		fputs("bytes", out);
+		put_short(out, "bytes");
 	} else {
 		fprintf(out, "%s[", gpushare_dtype_name(entry->dtype) ?: "unknown");
 		for (uint32_t i = 0; i < entry->ndim; i++)
@@ -289,23 +295,25 @@ void print_memory(FILE *out, const struct listing *listing, bool held_objects_on
 
 	table_begin(&table);
 	for (size_t i = 0; i < listing->count; i++) {
-		const struct entry *entry = &listing->entries[i];
+		const struct entry *entry = listing->entries[i];
 
 		if (entry_is_booking(entry) ||
 		    (held_objects_only && (entry->channel || !entry->holder_count)))
 			continue;
 		start_row(table.cells, "NAME\tSIZE\tOFFSET\tTYPE\tHOLDERS", &rows, first);
 		entry_put_name(table.cells, entry);
-		fprintf(table.cells, "\t%s\t", SIZE_TEXT(entry->size));
+		put_short(table.cells, "\t");
+		put_short(table.cells, SIZE_TEXT(entry->size));
+		put_short(table.cells, "\t");
 		if (entry_is_on_gpu(entry))
 			put_gpu(table.cells, entry);
 		else
-			fprintf(table.cells, "0x%" PRIx64, entry->offset);
-		fputc('\t', table.cells);
+			put_hex(table.cells, entry->offset);
+		put_short(table.cells, "\t");
 		put_type(table.cells, entry);
-		fputc('\t', table.cells);
+		put_short(table.cells, "\t");
 		entry_put_holders(table.cells, entry);
-		fputc('\n', table.cells);
+		put_short(table.cells, "\n");
 	}
 	table_end(&table, out);
 }
@@ -317,7 +325,7 @@ void print_bookings(FILE *out, const struct listing *listing, bool *first)
 
 	table_begin(&table);
 	for (size_t i = 0; i < listing->count; i++) {
-		const struct entry *entry = &listing->entries[i];
+		const struct entry *entry = listing->entries[i];
 
 		if (!entry_is_booking(entry))
 			continue;

@@ -10,7 +10,6 @@
 
 /* Smaller than gpushare_object_info, since a pool may hold millions. */
 struct entry {
-	char *name; /* empty if unnamed */
 	struct gpushare_ref ref;
 	uint64_t size;
 	uint64_t offset;
@@ -23,13 +22,14 @@ struct entry {
 	struct gpushare_holder *holders;
 	size_t holder_count;
 	struct gpushare_channel_info *channel; /* set for every channel, and nothing else */
+	char name[]; /* empty if unnamed */
 };
 
 /* Objects and channels by name, then bookings by age. */
 struct listing {
 	struct gpushare_pool_info pool;
 	int64_t taken_at;
-	struct entry *entries;
+	struct entry **entries;
 	size_t count;
 	size_t capacity;
 };

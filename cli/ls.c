@@ -10,7 +10,7 @@ static void print_json(const struct listing *listing)
 	json_open(NULL, '[');
 	for (size_t i = 0; i < listing->count; i++) {
 		json_open(NULL, '{');
-		entry_json_fields(&listing->entries[i]);
+		entry_json_fields(listing->entries[i]);
 		json_close('}');
 	}
 	json_close(']');
@@ -19,8 +19,8 @@ static void print_json(const struct listing *listing)
 static void print_names(const struct listing *listing)
 {
 	for (size_t i = 0; i < listing->count; i++) {
-		if (entry_is_named(&listing->entries[i])) {
-			put_printable(stdout, listing->entries[i].name);
+		if (entry_is_named(listing->entries[i])) {
+			put_printable(stdout, listing->entries[i]->name);
 			putchar('\n');
 		}
 	}
@@ -28,10 +28,12 @@ static void print_names(const struct listing *listing)
 
 static int ls(struct gpushare_pool *pool, char **operands)
 {
+	static char buffer[64 << 10];
 	struct listing listing;
 	bool first = true;
 
 	(void)operands;
+	setvbuf(stdout, buffer, _IOFBF, sizeof(buffer));
 	if (listing_take(pool, EVERYTHING, &listing))
 		return 1;
 	if (want_json) {

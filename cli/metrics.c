@@ -90,7 +90,7 @@ static void print_channel_metric(const struct metric *metric, const struct listi
 	const char *last = NULL;
 
 	for (size_t i = 0; i < listing->count; i++) {
-		const struct entry *entry = &listing->entries[i];
+		const struct entry *entry = listing->entries[i];
 
 		if (!entry->channel || !entry_is_named(entry) ||
 		    (last && !strcmp(last, entry->name)))
@@ -123,7 +123,7 @@ static void print_gpu_metrics(const struct listing *listing)
 	size_t count = 1;
 
 	for (size_t i = 0; i < listing->count; i++) {
-		const struct entry *entry = &listing->entries[i];
+		const struct entry *entry = listing->entries[i];
 		size_t at = 0;
 
 		if (!entry_is_booking(entry) && !entry_is_on_gpu(entry))

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: MIT
 #include <locale.h>
+#include <stdio_ext.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <wchar.h>
 
 #include "command.h"
@@ -14,16 +16,13 @@
 
 size_t table_cell_limit = SIZE_MAX;
 
-/* Returns the next character and steps over it, or BROKEN and steps over one byte. */
-static int32_t next_character(const char **text)
+static int32_t next_multibyte(const char **text)
 {
 	static const int32_t least[] = { 0, 0x80, 0x800, 0x10000 };
 	const unsigned char *bytes = (const unsigned char *)(*text)++;
 	int more = (bytes[0] >= 0xc0) + (bytes[0] >= 0xe0) + (bytes[0] >= 0xf0);
 	int32_t code = bytes[0] & (0x3f >> more);
 
-	if (bytes[0] < 0x80)
-		return bytes[0];
 	if (!more || bytes[0] > 0xf4)
 		return BROKEN;
 	for (int i = 1; i <= more; i++) {
@@ -35,6 +34,12 @@ static int32_t next_character(const char **text)
 		return BROKEN;
 	*text += more;
 	return code;
+}
+
+/* Returns the next character and steps over it, or BROKEN and steps over one byte. */
+static inline int32_t next_character(const char **text)
+{
+	return (unsigned char)**text < 0x80 ? *(*text)++ : next_multibyte(text);
 }
 
 static bool is_control(int32_t code)
@@ -56,11 +61,27 @@ size_t next_width(const char **text)
 	return abs(wcwidth(code));
 }
 
-/* For a few bytes this is several times as fast as fputs(). */
-static void put_short(FILE *out, const char *text)
+void put_short(FILE *out, const char *text)
 {
 	while (*text)
 		putc_unlocked(*text++, out);
+}
+
+static inline void put_digits(FILE *out, uint64_t value, unsigned int base)
+{
+	char digits[sizeof("18446744073709551615")] = "";
+	char *first = &digits[sizeof(digits) - 1];
+
+	do
+		*--first = "0123456789abcdef"[value % base];
+	while (value /= base);
+	put_short(out, first);
+}
+
+void put_hex(FILE *out, uint64_t value)
+{
+	put_short(out, "0x");
+	put_digits(out, value, 16);
 }
 
 void put_printable(FILE *out, const char *text)
@@ -129,47 +150,65 @@ char *format_uuid(const uint8_t uuid[16], char text[UUID_TEXT_SIZE])
 void table_begin(struct table *table)
 {
 	table->cells = must(open_memstream(&table->text, &table->length));
+	__fsetlocking(table->cells, FSETLOCKING_BYCALLER);
 }
 
-/* Returns the cell's width. A cell past the limit keeps its end, where names tend to differ. */
-static size_t put_cell(const char *text, const char *end, FILE *out)
+/* Returns the tab, newline or NUL that ends the cell. */
+static const char *measure_cell(const char *text, size_t *width)
 {
-	size_t width = 0;
+	size_t sum = 0;
 
-	for (const char *next = text; next < end;)
-		width += next_width(&next);
+	while (*text && *text != '\t' && *text != '\n') {
+		if ((unsigned char)*text < 0x80) {
+			text++;
+			sum++;
+		} else {
+			const char *next = text;
+
+			sum += next_width(&next);
+			text = next;
+		}
+	}
+	*width = sum;
+	return text;
+}
+
+/* A cell past the limit keeps its end, where names tend to differ. */
+static void put_cell(FILE *out, const char *text, const char *end, size_t width, size_t padded)
+{
 	if (width > table_cell_limit) {
 		for (width += strlen(ELLIPSIS); width > table_cell_limit;)
 			width -= next_width(&text);
-		if (out)
-			put_short(out, ELLIPSIS);
+		put_short(out, ELLIPSIS);
 	}
-	if (out)
-		fwrite_unlocked(text, 1, end - text, out);
-	return width;
+	while (text < end)
+		putc_unlocked(*text++, out);
+	for (; width < padded; width++)
+		putc_unlocked(' ', out);
 }
 
 /* Without @out, only measures. A row's last cell is never padded, so it widens no column. */
 static void lay_out(const char *text, size_t widths[COLUMNS_MAX], FILE *out)
 {
 	for (size_t column = 0; *text;) {
-		size_t length = strcspn(text, column < COLUMNS_MAX ? "\t\n" : "\n");
+		size_t width;
+		const char *end = measure_cell(text, &width);
 
-		if (text[length] == '\t') {
-			size_t width = put_cell(text, text + length++, out);
-
-			if (widths[column] < width)
-				widths[column] = width;
-			for (; out && width < widths[column] + COLUMN_GAP; width++)
-				putc_unlocked(' ', out);
-			column++;
-		} else {
-			length += text[length] == '\n';
+		if (*end == '\t' && column < COLUMNS_MAX) {
 			if (out)
-				fwrite_unlocked(text, 1, length, out);
+				put_cell(out, text, end, width, widths[column] + COLUMN_GAP);
+			else
+				widths[column] = MAX(widths[column], MIN(width, table_cell_limit));
+			column++;
+			text = end + 1;
+		} else {
+			end = strchrnul(end, '\n');
+			end += *end == '\n';
+			if (out)
+				put_cell(out, text, end, 0, 0);
 			column = 0;
+			text = end;
 		}
-		text += length;
 	}
 }
 
@@ -232,14 +271,8 @@ void json_string(const char *key, const char *text)
 
 void json_number(const char *key, uint64_t value)
 {
-	char digits[sizeof("18446744073709551615")] = "";
-	char *first = &digits[sizeof(digits) - 1];
-
-	do
-		*--first = (char)('0' + value % 10);
-	while (value /= 10);
 	json_key(key);
-	put_short(stdout, first);
+	put_digits(stdout, value, 10);
 }
 
 void json_index(const char *key, int value)

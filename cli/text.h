@@ -21,6 +21,10 @@ char *format_uuid(const uint8_t uuid[16], char text[UUID_TEXT_SIZE]);
 char *vformat_text(const char *format, va_list args) __attribute__((format(printf, 1, 0)));
 void vnotify(const char *format, va_list args) __attribute__((format(printf, 1, 0)));
 
+/* For the rows of long listings: several times as fast as fputs() and fprintf(). */
+void put_short(FILE *out, const char *text);
+void put_hex(FILE *out, uint64_t value);
+
 /* For terminals: control characters and broken UTF-8 become \xNN. The caller frees the copy. */
 void put_printable(FILE *out, const char *text);
 char *printable(const char *text);

@@ -49,7 +49,7 @@ static void print_channels(FILE *out, const struct listing *now, const struct li
 
 	table_begin(&table);
 	for (size_t i = 0; i < now->count; i++) {
-		const struct entry *entry = &now->entries[i];
+		const struct entry *entry = now->entries[i];
 		const struct gpushare_channel_info *channel = entry->channel;
 
 		if (!channel)
@@ -88,7 +88,7 @@ static void print_json(const struct listing *now, const struct listing *before)
 	pool_json_fields(&now->pool);
 	json_open("entries", '[');
 	for (size_t i = 0; i < now->count; i++) {
-		const struct entry *entry = &now->entries[i];
+		const struct entry *entry = now->entries[i];
 
 		if (!entry->channel && !entry->holder_count)
 			continue;
