@@ -9,7 +9,7 @@
 #define SAMPLES_MAX 2001
 #define TIME_PER_CELL (40 * MS)
 
-static double median_time(int64_t (*run)(void))
+double median_time(int64_t (*run)(void))
 {
 	int64_t start = now_ns(), spent = 0;
 	double samples[SAMPLES_MAX];
@@ -32,7 +32,7 @@ void table_add_column(struct table *table, const char *heading)
 		table->times[column][row] = median_time(table->operations[row].run);
 }
 
-static void print_time(double time)
+void print_time(double time)
 {
 	static const char *const units[] = { "ns", "us", "ms", "s" };
 	size_t unit = 0;

@@ -22,6 +22,11 @@ struct operation {
 		now_ns() - start_;         \
 	})
 
+/* In nanoseconds. An operation that takes over a second runs once. */
+double median_time(int64_t (*run)(void));
+/* As one cell of a table. */
+void print_time(double time);
+
 struct table {
 	const struct operation *operations;
 	size_t rows, columns;
