@@ -10,12 +10,10 @@
 
 #include "command.h"
 #include "input.h"
+#include "output.h"
 #include "progress.h"
 #include "text.h"
 
-/* Signals and progress are seen to between steps. A file's step has work for many threads. */
-#define FILE_STEP (512ULL << 20)
-#define PIPE_STEP (4ULL << 20)
 #define FIRST_GROWTH (64ULL << 10)
 #define DOUBLING_LIMIT (32ULL << 20)
 #define NO_OFFSET UINT64_MAX
@@ -247,23 +245,6 @@ const struct command put_command = {
 	.run_on_pool = put,
 };
 
-static int write_object(struct gpushare_object *object, int fd, const char *label)
-{
-	uint64_t size = gpushare_object_size(object);
-	uint64_t step = lseek(fd, 0, SEEK_CUR) < 0 ? PIPE_STEP : FILE_STEP;
-
-	widen_pipe(fd);
-	if (!isatty(fd))
-		progress_start();
-	for (uint64_t done = 0; done < size; done += step) {
-		progress_update(done, size);
-		if (gpushare_object_write_fd(object, done, MIN(step, size - done), fd, NULL))
-			return fail("%s: %s", label, gpushare_last_error());
-	}
-	progress_clear();
-	return 0;
-}
-
 static bool is_file_of(struct gpushare_pool *pool, const char *path)
 {
 	struct stat own, other;
@@ -282,7 +263,7 @@ static int write_file(struct gpushare_pool *pool, struct gpushare_object *object
 	fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOCTTY, 0666);
 	if (fd < 0)
 		return fail("cannot write %s: %m", path);
-	status = write_object(object, fd, path);
+	status = output_object(object, fd, path);
 	if (close(fd) && !status)
 		return fail("cannot write %s: %m", path);
 	return status;
@@ -298,7 +279,7 @@ static int get(struct gpushare_pool *pool, char **operands)
 	if (operands[1] && strcmp(operands[1], "-"))
 		status = write_file(pool, object, operands[1]);
 	else
-		status = write_object(object, STDOUT_FILENO, "standard output");
+		status = output_object(object, STDOUT_FILENO, "standard output");
 	gpushare_object_close(object);
 	return status;
 }
