@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* Copying between objects and files. */
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/time.h>
 
 #include "harness.h"
@@ -81,5 +83,54 @@ TEST(an_interrupted_write_tells_how_far_it_got, ON_SHARED)
 	assert_int_equal(done, fcntl(ends[0], F_GETPIPE_SZ));
 	close(ends[0]);
 	close(ends[1]);
+	gpushare_object_close(from);
+}
+
+/* Reads the pipe only once the writer has filled it, and signals the writer the first time. */
+static void drain_and_interrupt(long fd)
+{
+	static char bytes[MIB];
+	int capacity = fcntl(fd, F_GETPIPE_SZ), pending = 0;
+
+	for (uint64_t at = 0; at < sizeof(bytes); at += capacity) {
+		eventually(!ioctl(fd, FIONREAD, &pending) && pending == capacity);
+		if (!at)
+			must(!kill(getppid(), SIGUSR1));
+		must(read(fd, bytes + at, capacity) == capacity);
+	}
+	assert_true(is_filled(bytes, sizeof(bytes), 1));
+}
+
+TEST(a_write_with_no_count_goes_on_after_a_signal, ON_SHARED)
+{
+	struct gpushare_object *from = publish(NULL, MIB, 0, 1);
+	struct child child;
+	int ends[2];
+
+	must(!pipe(ends));
+	must(!sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = ignore }, NULL));
+	child = fork_child(drain_and_interrupt, ends[0]);
+	ok(gpushare_object_write_fd(from, 0, MIB, ends[1], NULL));
+	join(child);
+	close(ends[0]);
+	close(ends[1]);
+	gpushare_object_close(from);
+}
+
+TEST(a_file_that_cannot_grow_is_no_interruption, ON_SHARED)
+{
+	struct gpushare_object *from = publish(NULL, 3 * MIB, 0, 1);
+	int fd = memfd_create("file", MFD_CLOEXEC), result;
+	struct rlimit limit;
+	uint64_t done;
+
+	signal(SIGXFSZ, SIG_IGN);
+	must(!getrlimit(RLIMIT_FSIZE, &limit));
+	must(!setrlimit(RLIMIT_FSIZE, &(struct rlimit){ MIB, limit.rlim_max }));
+	result = gpushare_object_write_fd(from, 0, 3 * MIB, fd, &done);
+	must(!setrlimit(RLIMIT_FSIZE, &limit));
+	gives(result, -EFBIG);
+	assert_int_equal(done, MIB);
+	close(fd);
 	gpushare_object_close(from);
 }
