@@ -97,7 +97,8 @@ int gs_space_take_blocks(struct gpushare_pool *pool, struct gs_record *record)
 			return gs_fail(EBUSY, "another object lies in the same 2 MiB blocks; "
 					      "`gpushare ls` shows the offsets");
 	} else {
-		first = gs_bitmap_find(map, total, blocks);
+		if (first + blocks > total || !gs_bitmap_is_free(map, first, blocks))
+			first = gs_bitmap_find(map, total, blocks);
 		if (first == total)
 			return fail_no_blocks(pool, blocks);
 		record->offset = first * GS_BLOCK;

@@ -13,7 +13,7 @@ struct gs_range {
 /* Below every errno, so that no system call's failure can pass for it. */
 #define GS_NEEDS_SLAB (-4096)
 
-/* These give a new record its place. A record with GPUSHARE_ADOPT names its own offset. */
+/* These give a new record its place. Its offset is a wish, or with GPUSHARE_ADOPT a demand. */
 int gs_space_take_blocks(struct gpushare_pool *pool, struct gs_record *record);
 /* GS_NEEDS_SLAB if no slab has room. */
 int gs_space_take_cells(struct gpushare_pool *pool, struct gs_record *record);
