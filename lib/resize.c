@@ -3,9 +3,13 @@
 #include <string.h>
 
 #include "backing.h"
+#include "bitmap.h"
 #include "object.h"
 #include "recovery.h"
 #include "space.h"
+
+#define GAP_FACTOR 3ULL /* times the size of the object */
+#define GAPS_PER_RUN 8
 
 /* Takes the pool lock if the object may be resized. */
 static int lock_resizable(struct gpushare_object *object)
@@ -88,16 +92,38 @@ static void give_place(struct gpushare_pool *pool, struct gs_record *to,
 	gs_set32(pool, &to->blocks, from->blocks);
 }
 
+/*
+ * Asks for a place with a gap on both sides. In the first place that fits, growing objects would
+ * keep blocking each other; with gaps in proportion to their size, they move ever more rarely.
+ * A gap splits a free run, so it takes only a small part of the longest.
+ */
+static int ask_for_room(struct gpushare_pool *pool, struct gs_record *model)
+{
+	uint64_t blocks = gs_round_up(model->size, GS_BLOCK) / GS_BLOCK, gap, first;
+	const uint64_t *map = pool->control->block_map, total = gs_pool_blocks(pool);
+	int err = gs_lock(pool);
+
+	if (err)
+		return err;
+	gap = gs_bitmap_longest(map, total, GAP_FACTOR * blocks * GAPS_PER_RUN) / GAPS_PER_RUN;
+	first = gs_bitmap_find(map, total, gap + blocks + gap);
+	if (first < total)
+		model->offset = (first + gap) * GS_BLOCK;
+	return gs_unlock(pool, 0);
+}
+
 /* Makes a second object, copies, trades places with it and lets it go. */
-static int relocate(struct gpushare_object *object, uint64_t size)
+static int relocate(struct gpushare_object *object, uint64_t size, bool blocked)
 {
 	struct gs_record model = { .kind = GPUSHARE_KIND_OBJECT,
 				   .flags = GPUSHARE_UNPUBLISHED,
 				   .size = size };
 	struct gpushare_pool *pool = object->pool;
 	struct gpushare_object other = { .pool = pool };
-	int err = gs_object_create(&other, &model, false, 0);
+	int err = blocked ? ask_for_room(pool, &model) : 0;
 
+	if (!err)
+		err = gs_object_create(&other, &model, false, 0);
 	if (err)
 		return err;
 	gpushare_copy(other.data, object->data, gs_min(size, object->size));
@@ -124,7 +150,7 @@ static int relocate(struct gpushare_object *object, uint64_t size)
 
 int gpushare_object_resize(struct gpushare_object *object, uint64_t size)
 {
-	bool has_extent;
+	bool keeps_extent;
 	int err = lock_resizable(object);
 
 	/* The other holders may be forked children that are long gone. */
@@ -132,16 +158,15 @@ int gpushare_object_resize(struct gpushare_object *object, uint64_t size)
 		err = lock_resizable(object);
 	if (err)
 		return gs_explain(err, "cannot resize the object");
-	has_extent = gs_record(object->pool, object->ref.index)->blocks;
+	keeps_extent = gs_record(object->pool, object->ref.index)->blocks && size > GS_SMALL_MAX &&
+		       size <= object->pool->size;
 	err = gs_unlock(object->pool, 0);
 	if (err || size == object->size)
 		return err;
 	if (gs_view_on_gpu(object->view))
 		gs_cuda()->wait_all(object->view->base);
-	err = -EAGAIN;
-	if (has_extent && size > GS_SMALL_MAX && size <= object->pool->size)
-		err = resize_in_place(object, size);
+	err = keeps_extent ? resize_in_place(object, size) : -EAGAIN;
 	if (err == -EAGAIN)
-		err = relocate(object, size);
+		err = relocate(object, size, keeps_extent);
 	return err ? gs_explain(err, "cannot resize the object to %s", GS_SIZE(size)) : 0;
 }

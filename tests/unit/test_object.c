@@ -433,6 +433,29 @@ TEST(a_full_pool_is_an_error_that_loses_nothing, ON_ALL)
 	put("b", 1, 2);
 }
 
+TEST(objects_that_grow_side_by_side_rarely_move, ON_SPARSE)
+{
+	struct gpushare_object *objects[3];
+	uint64_t size = 2 * MIB, moved = 0;
+
+	remake_pool(4 * GIB);
+	for (size_t i = 0; i < COUNT(objects); i++)
+		objects[i] = create(NULL, size, 0);
+	for (; size < 32 * MIB; size += 2 * MIB) {
+		for (size_t i = 0; i < COUNT(objects); i++) {
+			struct gpushare_object_info before, after;
+
+			ok(gpushare_object_get_info(objects[i], &before));
+			ok(gpushare_object_resize(objects[i], size + 2 * MIB));
+			ok(gpushare_object_get_info(objects[i], &after));
+			moved += before.offset == after.offset ? 0 : size;
+		}
+	}
+	assert_in_range(moved, 1, COUNT(objects) * size);
+	for (size_t i = 0; i < COUNT(objects); i++)
+		gpushare_object_close(objects[i]);
+}
+
 TEST(resizing_keeps_the_bytes_and_adds_zeros, ON_ALL)
 {
 	static const uint64_t steps[] = { 100,	       50,	200, 5000, 3 * MIB, 9 * MIB,
