@@ -46,8 +46,9 @@ Options may stand before or after the command, and *--* ends them.
 	only once the new bytes are whole.
 
 *get* _NAME_ [_FILE_] [*--timeout* _SECONDS_]
-	Write an object's bytes to standard output or to a file. *--timeout* waits
-	for the name to appear.
+	Write an object's bytes to a file, or to standard output for *-* or none.
+	*--timeout* waits for the name to appear. If it fails or is killed, the output
+	is the start of the object.
 
 *rm* [*-f*|*--force*] _NAME_...
 	Free each name at once, and its memory when the last holder lets go. A
@@ -115,12 +116,13 @@ Options may stand before or after the command, and *--* ends them.
 	Delete a shared pool or empty a device's, even a damaged one. *--force*
 	deletes a shared pool that is in use, and ignores one that is missing.
 
-*load* *--size* _SIZE_ [*--node* _N_] [*--base* _ADDRESS_] [*--persist*|*--next-boot*] [*--file* _FILE_]
+*load* [*--size* _SIZE_] [*--node* _N_] [*--base* _ADDRESS_] [*--persist*|*--next-boot*] [*--file* _FILE_]
 	Load the kernel module, which reserves that much contiguous RAM, on that NUMA
 	node or at that physical address. _/dev/gpushare_ becomes every user's
 	default pool. Lists with commas make more devices. *--persist* also loads it
 	at every boot, and *--next-boot* does only that. *--file* names a
-	_gpushare.ko_ that is not installed. With no options, the saved ones apply.
+	_gpushare.ko_ that is not installed. Without *--size*, the saved settings
+	apply.
 
 *unload* [*--persist*]
 	Unload the module, which discards the objects on its devices. *--persist*
