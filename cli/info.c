@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "diagnose.h"
-#include "listing.h"
 #include "module.h"
+#include "show.h"
 #include "system.h"
 #include "text.h"
 

@@ -4,7 +4,6 @@
 #define CLI_LISTING_H
 
 #include <stdbool.h>
-#include <stdio.h>
 
 #include <gpushare.h>
 
@@ -45,24 +44,9 @@ void listing_free(struct listing *listing);
 /* The same thing in another snapshot, or NULL. */
 const struct entry *listing_find(const struct listing *listing, const struct entry *entry);
 
-const char *backing_name(uint32_t backing);
-void pool_json_fields(const struct gpushare_pool_info *pool);
-
 bool entry_is_booking(const struct entry *entry);
 bool entry_is_on_gpu(const struct entry *entry);
 /* Whether its name leads to it now. */
 bool entry_is_named(const struct entry *entry);
-const char *entry_kind(const struct entry *entry);
-const char *booking_state(const struct entry *booking);
-
-void entry_put_name(FILE *out, const struct entry *entry);
-void entry_put_holders(FILE *out, const struct entry *entry);
-void entry_json_fields(const struct entry *entry);
-
-/* Each prints a table after a blank line unless @first, or nothing if it has no rows. */
-void print_memory(FILE *out, const struct listing *listing, bool held_objects_only, bool *first);
-void print_bookings(FILE *out, const struct listing *listing, bool *first);
-/* For the row of another such table: prints the @heading if @rows is still 0, and counts. */
-void start_row(FILE *out, const char *heading, size_t *rows, bool *first);
 
 #endif

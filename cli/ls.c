@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "command.h"
-#include "listing.h"
+#include "show.h"
 #include "text.h"
 
 static bool quiet;

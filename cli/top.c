@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "command.h"
-#include "listing.h"
+#include "show.h"
 #include "text.h"
 
 #define UNSET UINT64_MAX
