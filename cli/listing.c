@@ -59,8 +59,6 @@ static int add_entry(const struct gpushare_object_info *info, const struct gpush
 	};
 	memcpy(entry->name, info->name, name_size);
 	memcpy(entry->gpu_uuid, info->gpu_uuid, sizeof(entry->gpu_uuid));
-	for (size_t i = 0; i < holder_count; i++)
-		entry->holders[i].command[sizeof(holders->command) - 1] = '\0';
 	return 0;
 }
 
