@@ -40,9 +40,6 @@ int gs_data_check_room(struct gpushare_pool *pool, uint64_t size);
 /* Gives whole blocks, mapped at @address, their memory. They read as zeros unless @as_is. */
 int gs_data_fill(struct gpushare_pool *pool, char *address, uint64_t offset, uint64_t size,
 		 bool as_is);
-/* Both, for blocks that are mapped already. */
-int gs_data_commit(struct gpushare_pool *pool, char *address, uint64_t offset, uint64_t size,
-		   bool as_is);
 /* Nobody may have the blocks pinned: their DMA would go on to pages that we no longer see. */
 int gs_data_punch(struct gpushare_pool *pool, uint64_t offset, uint64_t size);
 

@@ -162,10 +162,3 @@ int gs_data_fill(struct gpushare_pool *pool, char *address, uint64_t offset, uin
 	return err ? fail_commit(pool, err, room) : 0;
 }
 
-int gs_data_commit(struct gpushare_pool *pool, char *address, uint64_t offset, uint64_t size,
-		   bool as_is)
-{
-	int err = gs_data_check_room(pool, size);
-
-	return err ? err : gs_data_fill(pool, address, offset, size, as_is);
-}

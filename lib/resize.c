@@ -54,16 +54,16 @@ static int resize_in_place(struct gpushare_object *object, uint64_t size)
 	struct gpushare_pool *pool = object->pool;
 	uint64_t old = extent.size, span = gs_round_up(size, GS_BLOCK);
 	struct gs_view *view;
-	int err;
+	int err = span > old ? gs_data_check_room(pool, span - old) : 0;
 
 	extent.size = span;
-	err = gs_view_get(pool, &extent, false, false, &view);
+	if (!err)
+		err = gs_view_get(pool, &extent, false, false, &view);
 	if (err)
 		return err;
 	err = set_extent(object, size, gs_max(old, span));
 	if (!err && span > old) {
-		err = gs_data_commit(pool, view->base + old, extent.offset + old, span - old,
-				     false);
+		err = gs_data_fill(pool, view->base + old, extent.offset + old, span - old, false);
 		if (err && !gs_data_punch(pool, extent.offset + old, span - old))
 			set_extent(object, object->size, old);
 	}
@@ -166,6 +166,9 @@ int gpushare_object_resize(struct gpushare_object *object, uint64_t size)
 	if (gs_view_on_gpu(object->view))
 		gs_cuda()->wait_all(object->view->base);
 	err = keeps_extent ? resize_in_place(object, size) : -EAGAIN;
+	/* The dead may be keeping the memory. */
+	if ((err == -ENOSPC || err == -ENOMEM) && !gs_settle(object->pool))
+		err = resize_in_place(object, size);
 	if (err == -EAGAIN)
 		err = relocate(object, size, keeps_extent);
 	return err ? gs_explain(err, "cannot resize the object to %s", GS_SIZE(size)) : 0;

@@ -99,8 +99,35 @@ static void fill_the_tmpfs_while_locked(long unused)
 		skip_because("this user may not lock that much memory");
 	pool = open_pool();
 	assert_true(committed() < 8 * MIB);
+	object = create(NULL, 2 * MIB, 0);
+	ok(gpushare_object_resize(object, 40 * MIB));
+	gpushare_object_close(object);
 	put("a", 40 * MIB, 1);
 	says(gpushare_object_create(pool, "b", 40 * MIB, NULL, &object), -ENOSPC, "MiB free");
+}
+
+static void hold_memory(long size)
+{
+	create(NULL, size, 0);
+	hang(0);
+}
+
+TEST(growing_takes_back_the_memory_of_the_dead, NO_POOL)
+{
+	struct gpushare_object *object;
+	struct child victim;
+
+	mount_tmpfs(scratch, "size=64m");
+	remake_pool(0);
+	victim = spawn(hold_memory, 40 * MIB);
+	hear(victim);
+	object = create(NULL, 4 * MIB, 0);
+	fill(gpushare_object_data(object), 4 * MIB, 1);
+	says(gpushare_object_resize(object, 40 * MIB), -ENOSPC, "MiB free");
+	kill_child(victim);
+	ok(gpushare_object_resize(object, 40 * MIB));
+	assert_true(is_filled(gpushare_object_data(object), 4 * MIB, 1));
+	gpushare_object_close(object);
 }
 
 /* There a mapping takes its memory at once, before the library has asked for any. */
