@@ -83,16 +83,16 @@ TEST(a_consumer_undoes_no_write_to_a_kept_slot, ON_SHARED)
 
 	hear(consumer);
 	for (int round = 0; round < (quick ? 20000 : 200000); round++) {
-		volatile uint8_t *count;
+		_Atomic uint32_t *count;
 
 		gives(gpushare_channel_loan(queue, &loan, 1, PATIENCE), 1);
 		ok(gpushare_channel_keep(queue, &loan));
 		count = loan.data;
 		*count = 0;
 		ok(gpushare_channel_publish(queue, &loan, 1));
-		for (int i = 0; i < 250; i++)
+		for (int i = 0; i < 200; i++)
 			++*count;
-		assert_int_equal(*count, 250);
+		assert_int_equal(*count, 200);
 		ok(gpushare_channel_unkeep(queue, loan.slot));
 	}
 	ok(gpushare_channel_end(queue));
