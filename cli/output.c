@@ -61,7 +61,7 @@ static int reopen_to_read(int fd)
 }
 
 /*
- * Most of a write to a tmpfs is spent on getting its pages one by one. Once a block has its first
+ * Much of a write to a tmpfs can go on getting its pages one by one. Once a block has its first
  * page, MADV_COLLAPSE gives it a whole huge page, though the file ends within it.
  */
 static int write_huge_pages(struct output *output, uint64_t start)
