@@ -161,4 +161,3 @@ int gs_data_fill(struct gpushare_pool *pool, char *address, uint64_t offset, uin
 		err = gs_allocate(pool->fd, commit.offset, size);
 	return err ? fail_commit(pool, err, room) : 0;
 }
-

@@ -198,6 +198,6 @@ def test_a_limit_on_file_size_is_an_error_and_no_signal(gpushare, tmp_path):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (MIB, MIB))
 
-    assert "too large" in gpushare.fails("ls", preexec_fn=limit)
+    assert "ulimit -f" in gpushare.fails("ls", preexec_fn=limit)
     gpushare("create", "a", "2M")
     assert "too large" in gpushare.fails("get", "a", tmp_path / "copy", preexec_fn=limit)
