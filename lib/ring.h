@@ -132,6 +132,15 @@ static inline void gs_ring_wake(const struct gs_ring *ring, enum gpushare_role r
 	gs_event_signal(&ring->header->wake[role]);
 }
 
+static inline bool gs_cpu_is_amd(void)
+{
+#ifdef __x86_64__
+	return __builtin_cpu_is("amd");
+#else
+	return false;
+#endif
+}
+
 static inline void gs_prefetch_to_write(const void *address)
 {
 #ifdef __x86_64__

@@ -173,8 +173,11 @@ GS_ASIDE static int loan_latest(struct gs_port *port, struct gpushare_message *m
 int gs_port_loan(struct gs_port *port, struct gpushare_message *messages, size_t count,
 		 bool thorough)
 {
-	/* For a reply, this overlaps with the arrival of the request. */
-	if (count && gs_hint(port->lone) && gs_hint(port->light))
+	/*
+	 * For a reply, this overlaps with the arrival of the request. On Intel's CPUs a polling
+	 * consumer would have taken the line back by the time it is written.
+	 */
+	if (count && gs_hint(port->lone) && gs_hint(port->light) && gs_cpu_is_amd())
 		gs_port_prefetch_entry(port);
 	if (atomic_load(&port->ring->header->ending))
 		return gs_fail_ended_to_send();

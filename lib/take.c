@@ -62,7 +62,8 @@ static void rewrite(const char *byte)
 static void own_lines(struct gpushare_channel *channel, const struct gpushare_message *messages,
 		      int count)
 {
-	if (channel->object.ring.stride > GS_SMALL_MESSAGE || gs_view_on_gpu(channel->object.view))
+	if (!gs_cpu_is_amd() || channel->object.ring.stride > GS_SMALL_MESSAGE ||
+	    gs_view_on_gpu(channel->object.view))
 		return;
 	for (int i = 0; count > 1 && i < count; i++)
 		gs_prefetch_to_write(messages[i].data);

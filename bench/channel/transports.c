@@ -26,14 +26,22 @@ static void ours_send(enum direction direction, const struct payload *payload)
 	OK(gpushare_channel_publish(channels[direction], &loan, 1));
 }
 
+/* As docs/c.md advises for a polling loop. */
+static void relax(void)
+{
+#ifdef __x86_64__
+	__builtin_ia32_pause();
+#endif
+}
+
 static void ours_receive(enum direction direction, struct payload *payload)
 {
 	struct gpushare_message message;
 	int received;
 
-	do
-		received = gpushare_channel_receive(channels[direction], &message, 1, timeout);
-	while (received == -EAGAIN);
+	while ((received = gpushare_channel_receive(channels[direction], &message, 1, timeout)) ==
+	       -EAGAIN)
+		relax();
 	OK(received);
 	memcpy(payload, message.data, sizeof(*payload));
 	OK(gpushare_channel_release(channels[direction], &message, 1));
