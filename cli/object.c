@@ -212,13 +212,24 @@ static int read_object(struct gpushare_pool *pool, const char *name, struct inpu
 	return options.dtype ? read_array(*object, input) : read_bytes(*object, input);
 }
 
+/* Publishing would say so too, but only once a pipe is drained. */
+static int refuse_channel(struct gpushare_pool *pool, const char *name)
+{
+	struct gpushare_channel *channel;
+
+	if (gpushare_channel_open(pool, name, 0, &channel))
+		return 0;
+	gpushare_channel_close(channel);
+	return fail("cannot put \"%s\": it is a channel; use `gpushare send`, or remove it", name);
+}
+
 static int put(struct gpushare_pool *pool, char **operands)
 {
 	struct gpushare_object *object = NULL;
 	struct input input;
 	int status;
 
-	if (input_open(operands[1], &input))
+	if (refuse_channel(pool, operands[0]) || input_open(operands[1], &input))
 		return 1;
 	catch_stop_signals();
 	progress_start();

@@ -201,3 +201,13 @@ def test_a_limit_on_file_size_is_an_error_and_no_signal(gpushare, tmp_path):
     assert "ulimit -f" in gpushare.fails("ls", preexec_fn=limit)
     gpushare("create", "a", "2M")
     assert "too large" in gpushare.fails("get", "a", tmp_path / "copy", preexec_fn=limit)
+
+
+def test_put_onto_a_channel_leaves_its_input_unread(gpushare):
+    gpushare("channel", "c", "--slots", "2", "--slot-size", "64")
+    reader, writer = os.pipe()
+    os.write(writer, b"precious")
+    os.close(writer)
+    assert "is a channel" in gpushare.fails("put", "c", "-", stdin=reader)
+    assert os.read(reader, 100) == b"precious"
+    os.close(reader)
