@@ -244,3 +244,27 @@ TEST(no_pool_opens_without_fork_handlers, NO_POOL)
 	says(gpushare_pool_open(pool_path, NULL, &pool), -ENOMEM, "memory");
 	assert_int_equal(count_files(scratch), 2);
 }
+
+static void tour_device(void)
+{
+	struct gpushare_object *object, *raw;
+	struct gpushare_object_info info;
+	uint64_t address;
+	int dmabuf;
+
+	retry(gpushare_object_create(client, NULL, 3 * MIB, NULL, &object));
+	fill(gpushare_object_data(object), 64, 1);
+	retry(gpushare_object_phys_addr(object, &address));
+	retry(dmabuf = gpushare_object_export_dmabuf(object, 0));
+	close(dmabuf);
+	retry(gpushare_object_open_raw(pool_path, GPUSHARE_READ_ONLY, &raw));
+	retry(gpushare_object_get_info(object, &info));
+	assert_true(is_filled((char *)gpushare_object_data(raw) + info.offset, 64, 1));
+	closing(gpushare_object_close(raw));
+	closing(gpushare_object_close(object));
+}
+
+TEST(raw_views_and_dma_bufs, ON_DEVICE)
+{
+	fail_each_call(as_a_client, tour_device);
+}

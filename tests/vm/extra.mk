@@ -2,14 +2,15 @@
 #
 # Guests that take too long, or need too much, for `make test`.
 
-.PHONY: test-vm-newest test-vm-oldest test-vm-arm64 test-vm-large test-vm-debug
+.PHONY: test-vm-newest test-vm-oldest test-vm-arm64 test-vm-large test-vm-debug test-vm-faults
 
 test-vm-newest: $(VM)/newest.log
 test-vm-oldest: $(VM)/oldest.log
 test-vm-arm64: $(VM)/arm64.log
 test-vm-large: $(VM)/6.1-large.log $(VM)/6.12-large.log
 test-vm-debug: $(VM)/debug.log $(VM)/debug-stress.log
-test-vm-newest test-vm-oldest test-vm-arm64 test-vm-large test-vm-debug:
+test-vm-faults: $(VM)/6.12-faults.log
+test-vm-newest test-vm-oldest test-vm-arm64 test-vm-large test-vm-debug test-vm-faults:
 	@tests/vm/report $^
 
 # The newest kernel that Debian serves. Its headers need their own release's compiler, so this
@@ -64,6 +65,12 @@ $(VM)/arm64.log: $(VM)/arm64.modules/standin.ko $(VM_ARM64_TESTS)
 $(VM)/%-large.log: export VM_NODE_GIB = 6
 $(VM)/%-large.log: $(VM)/%.modules/standin.ko $(VM)/bin/large
 	$(call vm_run,$*,$(VM)/bin/large:tests/module/)
+
+# `make stress` on the device, where `make test-vm` fails only a sample of the calls.
+$(VM)/%-faults.log: export VM_APPEND = IN_FULL=1
+$(VM)/%-faults.log: export VM_TIMEOUT = 3600
+$(VM)/%-faults.log: $(VM)/%.modules/standin.ko $(B)/tests/stress $(FAKE_NVML)
+	$(call vm_run,$*,$(B)/tests/stress:tests/library/ $(FAKE_NVML:=:tests/library/nvml/))
 
 # A kernel with KASAN, lockdep, kmemleak, DEBUG_VM and fault injection. SEED, OMIT: see stress.c.
 $(VM)/debug/vmlinuz: tests/vm/debug.config | vm-packages

@@ -39,8 +39,9 @@ endef
 
 # The command opens libkmod on need, so ldd does not list it.
 VM_LIBKMOD = $(shell $(CC) -print-file-name=libkmod.so.2)
-VM_PRODUCT_BINS := $(UNIT_VM_BINS) $(FAKE_NVML) $(B)/gpushare
-VM_PRODUCT = $(UNIT_VM_BINS:=:tests/library/) $(B)/gpushare:usr/local/bin/ \
+VM_LIBRARY_TESTS := $(UNIT_VM_BINS) $(B)/tests/stress
+VM_PRODUCT_BINS := $(VM_LIBRARY_TESTS) $(FAKE_NVML) $(B)/gpushare
+VM_PRODUCT = $(VM_LIBRARY_TESTS:=:tests/library/) $(B)/gpushare:usr/local/bin/ \
 	$(VM_LIBKMOD):usr/lib/ tests/vm/guest/command:tests/module/ \
 	$(FAKE_NVML:=:tests/library/nvml/)
 
