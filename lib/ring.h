@@ -244,7 +244,7 @@ static inline void gs_port_prefetch(const struct gs_port *port, uint32_t slot, b
  */
 static inline void gs_port_prefetch_entry(const struct gs_port *port)
 {
-	uint64_t tail = atomic_load_explicit(&port->tail, memory_order_relaxed);
+	uint64_t tail = gs_hint(port->tail);
 
 	gs_prefetch_to_write(&port->ring->entries[tail & port->ring->mask]);
 }

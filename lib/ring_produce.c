@@ -111,7 +111,7 @@ static int scan(struct gs_port *port, struct gpushare_message *messages, size_t 
 {
 	const struct gs_ring *ring = port->ring;
 	_Atomic uint32_t *hint = &ring->header->next_slot;
-	uint32_t slot = advance(ring, atomic_load_explicit(hint, memory_order_relaxed), 0);
+	uint32_t slot = advance(ring, gs_hint(*hint), 0);
 	uint32_t got = 0, backlog = 0;
 
 	if (may_turn_back(port, slot, count) && atomic_load(&ring->slots[0].word) == GS_FREE)
@@ -132,8 +132,7 @@ static int scan(struct gs_port *port, struct gpushare_message *messages, size_t 
 			continue;
 		/* Points other producers past all that we hope to take. */
 		if (!got)
-			atomic_store_explicit(hint, advance(ring, slot, count),
-					      memory_order_relaxed);
+			gs_hint_set(*hint, advance(ring, slot, count));
 		ahead = advance(ring, slot, gs_prefetch_distance(count));
 		gs_port_prefetch(port, ahead, count == 1);
 		if (may_turn_back(port, ahead, count))
@@ -143,8 +142,7 @@ static int scan(struct gs_port *port, struct gpushare_message *messages, size_t 
 			return got;
 	}
 	if (got)
-		atomic_store_explicit(hint, advance(ring, messages[got - 1].slot, 1),
-				      memory_order_relaxed);
+		gs_hint_set(*hint, advance(ring, messages[got - 1].slot, 1));
 	return got ? (int)got : -EAGAIN;
 }
 
