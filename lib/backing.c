@@ -264,7 +264,7 @@ int gs_backing_attach(struct gpushare_pool *pool)
 		pool->backing = GPUSHARE_BACKING_SHARED;
 		pool->control_fd = pool->fd;
 		pool->data_at = GPUSHARE_CONTROL_SIZE;
-		size = file.st_size - gs_min(file.st_size, GPUSHARE_CONTROL_SIZE);
+		size = gs_less(file.st_size, GPUSHARE_CONTROL_SIZE);
 	} else {
 		return gs_fail(EMEDIUMTYPE, "it is not a gpushare pool, which is a gpushare device "
 					    "or a file on a tmpfs");

@@ -17,11 +17,6 @@
 #define DRAIN_TIME GS_SECOND
 #define SQUEEZE_TIME (10 * GS_SECOND)
 
-static uint64_t less(uint64_t value, uint64_t amount)
-{
-	return value - gs_min(value, amount);
-}
-
 /* A stamp from another time namespace may lie ahead, and then counts as old. */
 static bool is_recent(uint64_t stamp, int64_t period)
 {
@@ -129,7 +124,7 @@ bool gs_queue_look(struct gpushare_booking *booking)
 static void update(struct gpushare_pool *pool, struct gs_account *account, uint64_t booked,
 		   uint64_t free)
 {
-	uint64_t died = less(account->booked, booked), draining = account->draining;
+	uint64_t died = gs_less(account->booked, booked), draining = account->draining;
 
 	if (!is_recent(account->draining_since, DRAIN_TIME))
 		draining = 0;
@@ -150,12 +145,12 @@ static bool is_squeezed(const struct gs_account *account)
 
 static uint64_t room_in(const struct gs_account *account, uint64_t free)
 {
-	uint64_t base = less(account->base, account->draining);
+	uint64_t base = gs_less(account->base, account->draining);
 
 	if (is_squeezed(account))
 		base = gs_min(base, account->squeeze);
 	/* What is free now is there for certain, even if nobody has allocated yet. */
-	return gs_min(free, less(gs_max(base, free), account->booked));
+	return gs_min(free, gs_less(gs_max(base, free), account->booked));
 }
 
 static void grant(struct gpushare_booking *booking, struct gs_record *record,
@@ -224,7 +219,7 @@ void gs_queue_leave(struct gpushare_booking *booking)
 			&pool->control->gpu.accounts[booking->granted->account];
 
 		gs_set64(pool, &account->booked,
-			 less(account->booked, record->spare[GS_BOOKING_CHARGE]));
+			 gs_less(account->booked, record->spare[GS_BOOKING_CHARGE]));
 	}
 	gs_set64(pool, &record->spare[GS_BOOKING_GPUS], 0);
 	/* Later holds lie before ours. */

@@ -258,7 +258,7 @@ static size_t raise_file_limit(void)
 	getrlimit(RLIMIT_NOFILE, &files);
 	if (!setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max }))
 		files.rlim_cur = files.rlim_max;
-	return files.rlim_cur - gs_min(files.rlim_cur, FDS_FOR_WORK);
+	return gs_less(files.rlim_cur, FDS_FOR_WORK);
 }
 
 int gs_keeper_start(struct gpushare_pool *pool, struct gs_keeper **result)

@@ -225,6 +225,12 @@ static inline uint64_t gs_max(uint64_t a, uint64_t b)
 	return a > b ? a : b;
 }
 
+/* Subtracts, but stops at 0. */
+static inline uint64_t gs_less(uint64_t value, uint64_t amount)
+{
+	return value - gs_min(value, amount);
+}
+
 static inline uint32_t gs_id_slot(uint32_t id)
 {
 	return id & ((1U << GS_SLOT_BITS) - 1);

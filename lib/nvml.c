@@ -126,7 +126,7 @@ static int describe(void *handle, struct gs_gpu *gpu)
 		err = read_memory(handle, &memory);
 	if (err)
 		return err;
-	gpu->capacity = memory.total - gs_min(memory.reserved, memory.total);
+	gpu->capacity = gs_less(memory.total, memory.reserved);
 	return parse_uuid(gpu);
 }
 

@@ -209,7 +209,7 @@ int gpushare_pool_get_info(struct gpushare_pool *pool, struct gpushare_pool_info
 		err = gs_lock(pool);
 	if (err)
 		return err;
-	available = gs_min(available, blocks - gs_min(blocks, control->blocks_used));
+	available = gs_min(available, gs_less(blocks, control->blocks_used));
 	info->used = control->used;
 	info->objects = control->objects;
 	info->available = available * GS_BLOCK;

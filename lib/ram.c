@@ -53,7 +53,7 @@ static uint64_t cgroup_free(const char *group)
 		return limit;
 	read_text(group, "memory.stat", text);
 	fixed = number_after(text, "anon ", 0) + number_after(text, "\nshmem ", 0);
-	return limit - gs_min(limit, fixed);
+	return gs_less(limit, fixed);
 }
 
 /* The folder of our version 2 cgroup, with no slash at its end. */

@@ -17,9 +17,8 @@ static void count_members(const struct gs_ring *ring, uint64_t tail,
 		info->consumers += !!(state & GS_MEMBER_CONSUMER);
 		if (!(state & GS_MEMBER_CONSUMER) || ring->mode == GPUSHARE_QUEUE)
 			continue;
-		info->depth =
-			gs_max(info->depth,
-			       gs_min(deepest, tail - gs_min(tail, atomic_load(&member->cursor))));
+		info->depth = gs_max(info->depth,
+				     gs_min(deepest, gs_less(tail, atomic_load(&member->cursor))));
 		for (uint32_t word = 0; word < ring->held_words; word++)
 			held[word] |= atomic_load(gs_held_word(ring, i, word * 64));
 	}

@@ -68,7 +68,7 @@ static void count_use(struct gpushare_pool *pool, const struct gs_record *record
 static int fail_no_blocks(struct gpushare_pool *pool, uint64_t blocks)
 {
 	const struct gs_control *control = pool->control;
-	uint64_t total = gs_pool_blocks(pool), spare = total - gs_min(total, control->blocks_used);
+	uint64_t total = gs_pool_blocks(pool), spare = gs_less(total, control->blocks_used);
 
 	if (spare >= blocks)
 		return gs_fail(
