@@ -48,6 +48,18 @@ static bool publishes(const struct gs_job *job)
 	return job->moves[0].action == GS_PUBLISH;
 }
 
+void gs_completion_count_off(struct gpushare_channel *channel, bool is_publish)
+{
+	pthread_mutex_lock(&completion.mutex);
+	channel->publish_jobs -= is_publish;
+	/* A receive that waited for our releases may have a final answer now. */
+	if (!--channel->jobs &&
+	    (channel->ring.mode == GPUSHARE_LATEST || atomic_load(&channel->ring.header->ending)))
+		gs_ring_wake(&channel->ring, GPUSHARE_CONSUMER);
+	pthread_cond_broadcast(&completion.finished);
+	pthread_mutex_unlock(&completion.mutex);
+}
+
 /* After failed GPU work no slot is written any more, but no result can be trusted either. */
 static void finish(struct gs_job *job, int failure)
 {
@@ -67,14 +79,7 @@ static void finish(struct gs_job *job, int failure)
 			channel->job_error = err ? err : failure;
 	}
 	gs_job_free(job);
-	pthread_mutex_lock(&completion.mutex);
-	channel->publish_jobs -= publishing;
-	/* A receive that waited for our releases may have a final answer now. */
-	if (!--channel->jobs &&
-	    (channel->ring.mode == GPUSHARE_LATEST || atomic_load(&channel->ring.header->ending)))
-		gs_ring_wake(&channel->ring, GPUSHARE_CONSUMER);
-	pthread_cond_broadcast(&completion.finished);
-	pthread_mutex_unlock(&completion.mutex);
+	gs_completion_count_off(channel, publishing);
 }
 
 /* Returns whether any job was done. */

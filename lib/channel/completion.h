@@ -19,6 +19,8 @@ void gs_job_free(struct gs_job *job);
 
 /* Takes the job, unless it fails. A channel's publishes are made in the order given. */
 int gs_completion_submit(struct gs_job *job);
+/* Takes one job off the channel's counts. The channel may be freed as soon as they are 0. */
+void gs_completion_count_off(struct gpushare_channel *channel, bool is_publish);
 /* Waits until one of a channel's counts of jobs is 0, and the completion thread has let go of the channel. */
 void gs_completion_wait(_Atomic uint32_t *jobs);
 

@@ -145,24 +145,18 @@ static void *gpu_address_of(const struct gs_job *job)
 	return address;
 }
 
-/* Consumes @job, which may be NULL for want of memory. */
+/* Takes @job, unless it fails. */
 static int submit(struct gs_job *job, void *stream)
 {
 	const struct gs_backend *cuda = stream == GPUSHARE_NO_STREAM ? NULL : gs_backend();
 	int err = 0;
 
-	if (!job)
-		return gs_fail_memory();
 	if (cuda && stream == GPUSHARE_ALL_STREAMS)
 		err = cuda->fence_all(gpu_address_of(job), &job->fence);
 	else if (stream != GPUSHARE_NO_STREAM)
 		err = cuda ? cuda->fence_stream(stream, &job->fence) : -ENODEV;
 	job->stream = stream;
-	if (!err)
-		err = gs_completion_submit(job);
-	if (err)
-		gs_job_free(job);
-	return err;
+	return err ?: gs_completion_submit(job);
 }
 
 GS_NOINLINE static int pass_on_later(struct gpushare_channel *channel,
@@ -176,9 +170,11 @@ GS_NOINLINE static int pass_on_later(struct gpushare_channel *channel,
 		job->moves[i] = move_for(&messages[i], action);
 	if (action == GS_REQUEUE)
 		channel->requeues_late = true;
-	err = submit(job, stream);
-	if (err)
+	err = job ? submit(job, stream) : gs_fail_memory();
+	if (err) {
+		gs_job_free(job);
 		restore_tokens(channel, messages, count);
+	}
 	return err;
 }
 
@@ -284,6 +280,15 @@ GS_NOINLINE void gs_channel_give_back(struct gpushare_channel *channel,
 	gs_error_restore(&cause);
 }
 
+static void add_dropped(struct gpushare_channel *channel, struct gs_move move)
+{
+	if (move.action == GS_REQUEUE)
+		channel->requeues_late = true;
+	pthread_mutex_lock(&channel->mutex);
+	channel->dropped[channel->dropped_count++] = move;
+	pthread_mutex_unlock(&channel->mutex);
+}
+
 /* Makes no CUDA call. A reply's loan has no move to make. */
 static int drop(struct gpushare_channel *channel, struct gpushare_message *message,
 		enum gs_action action)
@@ -295,11 +300,7 @@ static int drop(struct gpushare_channel *channel, struct gpushare_message *messa
 		return err;
 	if (!gs_move_gpu_address(channel, move))
 		return gs_channel_move(channel, move);
-	if (action == GS_REQUEUE)
-		channel->requeues_late = true;
-	pthread_mutex_lock(&channel->mutex);
-	channel->dropped[channel->dropped_count++] = move;
-	pthread_mutex_unlock(&channel->mutex);
+	add_dropped(channel, move);
 	channel->object.holding.pool->needs_collect = true;
 	gs_pollfds_signal(channel);
 	return 0;
@@ -317,23 +318,59 @@ int gpushare_channel_drop_unfinished(struct gpushare_channel *channel,
 	return drop(channel, message, GS_REQUEUE);
 }
 
-/* After a failure they stay on the list, for the next call or the close. */
-GS_NOINLINE void gs_channel_collect(struct gpushare_channel *channel)
+/* Until it is submitted or restored, the job counts as one of the channel's. */
+static int take_dropped(struct gpushare_channel *channel, struct gs_job **job)
 {
-	struct gs_job *job;
 	uint32_t count;
 
-	if (!channel->dropped_count)
-		return;
 	pthread_mutex_lock(&channel->mutex);
 	count = channel->dropped_count;
-	job = count ? gs_job_new(channel, count) : NULL;
-	if (job) {
-		memcpy(job->moves, channel->dropped, count * sizeof(*job->moves));
-		if (!submit(job, GPUSHARE_ALL_STREAMS))
-			channel->dropped_count = 0;
+	*job = count ? gs_job_new(channel, count) : NULL;
+	if (*job) {
+		memcpy((*job)->moves, channel->dropped, count * sizeof(*channel->dropped));
+		channel->jobs++;
+		channel->dropped_count = 0;
 	}
 	pthread_mutex_unlock(&channel->mutex);
+	return count && !*job ? gs_fail_memory() : 0;
+}
+
+static void restore_dropped(struct gs_job *job, bool as_unfinished)
+{
+	for (size_t i = 0; i < job->count; i++) {
+		if (as_unfinished && job->moves[i].action == GS_RELEASE)
+			job->moves[i].action = GS_REQUEUE;
+		add_dropped(job->channel, job->moves[i]);
+	}
+	gs_job_free(job);
+}
+
+/*
+ * The fence may have to wait for the GPU, so it is made without the mutex. After a failure the messages
+ * are on the list again, for the next call or the close.
+ */
+static int collect(struct gpushare_channel *channel, bool fails_messages)
+{
+	struct gs_job *job = NULL;
+	int err = channel->dropped_count ? take_dropped(channel, &job) : 0;
+
+	if (!job)
+		return err;
+	err = submit(job, GPUSHARE_ALL_STREAMS);
+	if (err)
+		restore_dropped(job, fails_messages);
+	gs_completion_count_off(channel, false);
+	return err;
+}
+
+GS_NOINLINE void gs_channel_collect(struct gpushare_channel *channel)
+{
+	collect(channel, false);
+}
+
+int gpushare_channel_collect(struct gpushare_channel *channel)
+{
+	return collect(channel, true);
 }
 
 int gpushare_channel_flush(struct gpushare_channel *channel)

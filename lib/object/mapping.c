@@ -16,8 +16,12 @@ static pthread_mutex_t pin_mutex = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, gs_mapping) mappings[BUCKETS];
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
+/* Some mapping of this process has been within a GPU's reach, so the process has started CUDA. */
+static _Atomic bool has_used_gpu;
+
 static void reset_in_child(void)
 {
+	has_used_gpu = false;
 	pthread_mutex_init(&pin_mutex, NULL);
 }
 
@@ -26,6 +30,17 @@ __attribute__((constructor)) static void add_fork_hook(void)
 	static struct gs_fork_hook hook = { .mutex = &mutex, .in_child = reset_in_child };
 
 	gs_fork_add_hook(&hook);
+}
+
+static void note_gpu_can_reach(struct gs_mapping *mapping)
+{
+	has_used_gpu = true;
+	atomic_store_explicit(&mapping->gpu_epoch, gs_process_epoch, memory_order_release);
+}
+
+int gpushare_has_own_contexts(void)
+{
+	return has_used_gpu && gs_backend()->has_met_own_context();
 }
 
 /* Host memory is known by its place, as one block after another may lie there. */
@@ -90,7 +105,8 @@ int gs_mapping_get(struct gs_store *store, const struct gs_extent *extent, bool 
 		return err;
 	}
 	mapping->store = store;
-	mapping->gpu_epoch = extent->on_gpu ? gs_process_epoch : 0;
+	if (extent->on_gpu)
+		note_gpu_can_reach(mapping);
 	pthread_mutex_lock(&mutex);
 	LIST_INSERT_HEAD(&mappings[key_of(extent) % BUCKETS], mapping, link);
 	pthread_mutex_unlock(&mutex);
@@ -146,11 +162,6 @@ void gs_mapping_put(struct gs_mapping *mapping)
 }
 
 /* Pairs with gs_gpu_can_reach(). */
-static void note_pinned(struct gs_mapping *mapping)
-{
-	atomic_store_explicit(&mapping->gpu_epoch, gs_process_epoch, memory_order_release);
-}
-
 bool gs_mapping_is_pinned(const struct gs_mapping *mapping)
 {
 	return !mapping->extent.on_gpu && gs_gpu_can_reach(mapping) &&
@@ -174,7 +185,7 @@ int gs_mapping_pin(struct gs_mapping *mapping, void *stream)
 		gs_populate(mapping->base, mapping->extent.size);
 		err = gs_register(mapping->base, mapping->extent.size, mapping->read_only, stream);
 		if (!err)
-			note_pinned(mapping);
+			note_gpu_can_reach(mapping);
 	}
 	pthread_mutex_unlock(&pin_mutex);
 	return err;
@@ -197,7 +208,7 @@ int gs_mapping_pin_piece(struct gs_mapping *mapping, uint64_t offset, uint64_t a
 		err = gs_pieces_pin(pieces, offset, ahead, stream, address);
 	}
 	if (!err)
-		note_pinned(mapping);
+		note_gpu_can_reach(mapping);
 	pthread_mutex_unlock(&pin_mutex);
 	return err;
 }

@@ -39,8 +39,8 @@ void channel_unuse(struct channel *channel);
 
 /*
  * Returns as wait_for() does. The caller must be a user of the channel. If @is_quick, first
- * tries with the GIL held: dropping it costs more than the call, and far more if another thread is
- * waiting to take it.
+ * tries as MAY_FENCE() does: dropping the GIL costs more than the call, and far more if another thread
+ * is waiting to take it.
  */
 int channel_run(struct channel *channel, int (*attempt)(void *context, int64_t timeout),
 		void *context, int64_t timeout, bool is_quick);

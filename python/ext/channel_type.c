@@ -56,7 +56,8 @@ static PyObject *channel_close(struct channel *self, NO_ARGUMENTS)
 		struct message *message = LINKED(link, struct message);
 
 		next = link->previous;
-		if (message_end(message, message_unfinished(message), (struct stream){ 0 })) {
+		if (message_end_with_gil(message, message_unfinished(message),
+					 (struct stream){ 0 })) {
 			message_drop(message, message_unfinished(message));
 			result = -1;
 		}

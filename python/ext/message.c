@@ -62,8 +62,7 @@ struct message *message_wrap(struct channel *channel, struct gpushare_message *h
 	struct message *self = message_new(channel, header, is_shared ? SHARED : WRITABLE);
 
 	if (!self) {
-		(is_loan ? gpushare_channel_release : gpushare_channel_put_back)(channel->handle,
-										 header, 1);
+		headers_give_back(channel, header, 1, is_loan);
 		return NULL;
 	}
 	link_add(&channel->messages, &self->link);
@@ -149,12 +148,33 @@ void message_close(struct message *message)
 	Py_DECREF(channel);
 }
 
-static int release(struct channel *channel, struct gpushare_message *headers, size_t count,
-		   struct stream stream)
+/*
+ * For RELEASE or REQUEUE; only a release can have a stream. Where the fence could wait for the GPU, the
+ * messages are only dropped. collect() does the rest once they are closed, and other threads may run.
+ */
+static int hand_back(struct channel *channel, struct gpushare_message *headers, size_t count,
+		     enum ending ending, struct stream stream)
 {
-	return stream.given ? gpushare_channel_release_after(channel->handle, headers, count,
-							     stream.handle) :
-			      gpushare_channel_release(channel->handle, headers, count);
+	struct gpushare_channel *handle = channel->handle;
+	int result = 0;
+
+	if (stream.given)
+		return gpushare_channel_release_after(handle, headers, count, stream.handle);
+	if (!gpushare_has_own_contexts())
+		return ending == RELEASE ? gpushare_channel_release(handle, headers, count) :
+					   gpushare_channel_requeue(handle, headers, count);
+	for (size_t i = 0; i < count && !result; i++)
+		result = ending == RELEASE ? gpushare_channel_drop_message(handle, &headers[i]) :
+					     gpushare_channel_drop_unfinished(handle, &headers[i]);
+	return result;
+}
+
+/* The caller uses the channel. */
+static int collect(struct channel *channel, struct stream stream)
+{
+	if (stream.given || !gpushare_has_own_contexts())
+		return 0;
+	return check(WITHOUT_GIL(gpushare_channel_collect(channel->handle)));
 }
 
 static void close_without_giving_back(struct message *message)
@@ -164,7 +184,7 @@ static void close_without_giving_back(struct message *message)
 	message_close(message);
 }
 
-int message_end(struct message *message, enum ending ending, struct stream stream)
+int message_end_with_gil(struct message *message, enum ending ending, struct stream stream)
 {
 	struct gpushare_message *header = &message->header;
 	struct channel *channel = message->channel;
@@ -179,14 +199,22 @@ int message_end(struct message *message, enum ending ending, struct stream strea
 	if (check(payload_keep(payload_of(message), channel, header)))
 		return -1;
 	channel_flush_at_exit(message->view.owner->object, stream);
-	if (ending == RELEASE)
-		result = release(channel, header, 1, stream);
-	else if (ending == REQUEUE)
-		result = gpushare_channel_requeue(channel->handle, header, 1);
-	else
-		result = gpushare_channel_put_back(channel->handle, header, 1);
-	result = check(result);
+	result = check(ending == PUT_BACK ? gpushare_channel_put_back(channel->handle, header, 1) :
+					    hand_back(channel, header, 1, ending, stream));
 	message_close(message);
+	return result;
+}
+
+int message_end(struct message *message, enum ending ending, struct stream stream)
+{
+	struct channel *channel = message->channel;
+	int result;
+
+	if (!channel)
+		return 0;
+	channel_use(channel);
+	result = message_end_with_gil(message, ending, stream) ?: collect(channel, stream);
+	channel_unuse(channel);
 	return result;
 }
 
@@ -224,7 +252,8 @@ static int give_up_slot(struct message *message)
 		return -1;
 	owner_use(owner);
 	result = check(payload_keep(payload_of(message), channel, &message->header)) ?:
-			 check(release(channel, &message->header, 1, (struct stream){ 0 }));
+			 check(hand_back(channel, &message->header, 1, RELEASE,
+					 (struct stream){ 0 }));
 	owner_unuse(owner);
 	channel_flush_at_exit(owner->object, (struct stream){ 0 });
 	if (result)
@@ -281,6 +310,15 @@ void headers_put(struct gpushare_message *headers, struct gpushare_message *one)
 		PyMem_Free(headers);
 }
 
+void headers_give_back(struct channel *channel, struct gpushare_message *headers, size_t count,
+		       bool are_loans)
+{
+	if (are_loans)
+		MAY_FENCE(gpushare_channel_release(channel->handle, headers, count));
+	else
+		gpushare_channel_put_back(channel->handle, headers, count);
+}
+
 /* Has the bytes of those that have views kept, and copies the headers. */
 static int prepare(struct channel *channel, struct message **messages, size_t count,
 		   struct gpushare_message *headers, struct stream stream)
@@ -292,6 +330,22 @@ static int prepare(struct channel *channel, struct message **messages, size_t co
 		headers[i] = messages[i]->header;
 	}
 	return 0;
+}
+
+static int publish(struct channel *channel, struct message **messages, size_t count,
+		   struct gpushare_message *headers, struct stream stream)
+{
+	int result;
+
+	if (stream.given)
+		return gpushare_channel_publish_after(channel->handle, headers, count,
+						      stream.handle);
+	for (size_t i = 0; i < count; i++)
+		messages[i]->is_busy = true;
+	result = MAY_FENCE(gpushare_channel_publish(channel->handle, headers, count));
+	for (size_t i = 0; i < count; i++)
+		messages[i]->is_busy = false;
+	return result;
 }
 
 int messages_publish(struct channel *channel, struct message **messages, size_t count,
@@ -309,9 +363,7 @@ int messages_publish(struct channel *channel, struct message **messages, size_t 
 			if (messages[i]->has_timestamp)
 				gpushare_message_set_timestamp(&headers[i], headers[i].timestamp);
 		}
-		result = stream.given ? gpushare_channel_publish_after(channel->handle, headers,
-								       count, stream.handle) :
-					gpushare_channel_publish(channel->handle, headers, count);
+		result = publish(channel, messages, count, headers, stream);
 	}
 	check(result);
 	for (size_t i = 0; i < count && (result >= 0 || result == -EPIPE); i++) {
@@ -319,6 +371,9 @@ int messages_publish(struct channel *channel, struct message **messages, size_t 
 		view_set_bytes(&messages[i]->view, headers[i].length);
 		message_close(messages[i]);
 	}
+	/* Another thread has closed the channel meanwhile, and had to leave these to us. */
+	for (size_t i = 0; i < count && channel->closed; i++)
+		message_drop(messages[i], RELEASE);
 	headers_put(headers, &one);
 	return result < 0 ? -1 : 0;
 }
@@ -349,11 +404,11 @@ int messages_release(struct channel *channel, struct message **messages, size_t 
 	for (size_t i = 0; i < count && !result; i++)
 		if (!messages[i]->index_copy)
 			headers[slots++] = headers[i];
-	result = result ?: check(release(channel, headers, slots, stream));
+	result = result ?: check(hand_back(channel, headers, slots, RELEASE, stream));
 	for (size_t i = 0; i < count && !result; i++)
 		message_close(messages[i]);
 	headers_put(headers, &one);
-	return result;
+	return result ?: collect(channel, stream);
 }
 
 static int check_item(struct channel *channel, PyObject *item, bool must_be_loan)

@@ -29,7 +29,7 @@ struct message {
 	bool was_seen; /* the program has looked at it, so it may be the cause of a failure */
 	bool is_scoped; /* a `with` block, a loop's turn or a call will end it */
 	bool has_company; /* the block of a batch of several will end it */
-	bool is_busy; /* a reply is being written, and will end it */
+	bool is_busy; /* a reply or a publish is under way without the GIL, and will end it */
 	bool is_listed; /* only while a batch is checked */
 };
 
@@ -63,6 +63,8 @@ PyObject *message_value_at(struct message *message, PyObject *path);
 /* Closes a message that the library has taken back, after payload_keep(). */
 void message_close(struct message *message);
 int message_end(struct message *message, enum ending ending, struct stream stream);
+/* The same, but lets no other thread run: the channel's next call or its close may have to finish it. */
+int message_end_with_gil(struct message *message, enum ending ending, struct stream stream);
 /* The same for finalizers: makes no CUDA call, and cannot fail. */
 void message_drop(struct message *message, enum ending ending);
 /* Makes the arrays of messages in hand views in the library's sense, which a forked child keeps. */
@@ -78,6 +80,9 @@ enum ending message_unfinished(const struct message *message);
 /* Room for @count headers: @one will do for a single message. */
 struct gpushare_message *headers_get(size_t count, struct gpushare_message *one);
 void headers_put(struct gpushare_message *headers, struct gpushare_message *one);
+/* For those that never became Messages. The caller uses the channel. */
+void headers_give_back(struct channel *channel, struct gpushare_message *headers, size_t count,
+		       bool are_loans);
 /* Each message must be an open one of @channel's, and listed once. The caller uses the channel. */
 int messages_publish(struct channel *channel, struct message **messages, size_t count,
 		     struct stream stream);

@@ -92,22 +92,19 @@ static int try_upload(void *context, int64_t timeout)
 }
 
 /* Nothing goes back to a broadcast, so its producers need not wait for the work on the rows. */
-static int settle_upload(struct transfer *t, PyObject *list, int count)
+static int release_uploaded(struct transfer *t, PyObject *list, int count)
 {
 	struct stream stream =
 		t->stream.given ? t->stream :
 				  (struct stream){ .given = true, .handle = GPUSHARE_NO_STREAM };
 	struct message **messages = PyMem_Calloc(count, sizeof(struct message *));
-	int result = 0;
+	int result;
 
 	if (!messages)
 		return fail(PyExc_MemoryError, "out of memory");
-	for (int i = 0; i < count; i++) {
+	for (int i = 0; i < count; i++)
 		messages[i] = (struct message *)PyList_GetItem(list, i);
-		messages[i]->was_seen = true;
-	}
-	if (t->channel->layout.mode != GPUSHARE_QUEUE)
-		result = messages_release(t->channel, messages, count, stream);
+	result = messages_release(t->channel, messages, count, stream);
 	PyMem_Free(messages);
 	return result;
 }
@@ -128,7 +125,9 @@ static PyObject *upload_rows(struct transfer *t, int64_t timeout)
 		return NULL;
 	}
 	list = messages_wrap_all(t->channel, t->headers, count, false);
-	if (list && settle_upload(t, list, count))
+	for (int i = 0; list && i < count; i++)
+		((struct message *)PyList_GetItem(list, i))->was_seen = true;
+	if (list && t->channel->layout.mode != GPUSHARE_QUEUE && release_uploaded(t, list, count))
 		Py_CLEAR(list);
 	return list;
 }

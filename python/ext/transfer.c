@@ -168,8 +168,7 @@ PyObject *messages_wrap_all(struct channel *channel, struct gpushare_message *he
 		if (append_new(list, wrap(channel, &headers[wrapped++], is_loan)))
 			Py_CLEAR(list);
 	if (wrapped < count)
-		(is_loan ? gpushare_channel_release : gpushare_channel_put_back)(
-			channel->handle, headers + wrapped, count - wrapped);
+		headers_give_back(channel, headers + wrapped, count - wrapped, is_loan);
 	return list;
 }
 
@@ -255,10 +254,13 @@ PyObject *channel_extend_batch(struct channel *self, ARGUMENTS)
 	transfer.headers = headers_get(transfer.count, &one);
 	if (!transfer.headers)
 		return NULL;
-	got = gpushare_channel_receive_more(self->handle, transfer.headers, transfer.count, 0);
+	channel_use(self);
+	got = MAY_FENCE(
+		gpushare_channel_receive_more(self->handle, transfer.headers, transfer.count, 0));
 	more = got == -EAGAIN && check(got) ?
 		       NULL :
 		       messages_wrap_all(self, transfer.headers, Py_MAX(got, 0), false);
+	channel_unuse(self);
 	headers_put(transfer.headers, &one);
 	if (!more || PyList_SetSlice(batch, PY_SSIZE_T_MAX, PY_SSIZE_T_MAX, more)) {
 		Py_XDECREF(more);
@@ -378,7 +380,7 @@ static int send_parcel(struct channel *self, struct parcel *parcel, const uint8_
 	channel_flush_at_exit(self->object, (struct stream){ 0 });
 	result = gpushare_channel_publish_after(self->handle, &loan, 1, GPUSHARE_NO_STREAM);
 	if (check(result) && result != -EPIPE)
-		gpushare_channel_release(self->handle, &loan, 1);
+		MAY_FENCE(gpushare_channel_release(self->handle, &loan, 1));
 	return result < 0 ? -1 : 0;
 }
 

@@ -21,8 +21,8 @@ test-python: python-package $(VENV_READY) $(FAKE_NVML)
 
 # Runs on the frameworks that $(PYTHON) already has, as they must suit the machine's driver.
 GPU_SUITES += python
-test-gpu-python: python-package
-	$(WITH_PACKAGE) $(PYTHON) $(PYTEST) $(PYTHON_GPU_TESTS)
+test-gpu-python: python-package $(if $(CUDA_HOME),$(B)/old-driver.so)
+	OLD_DRIVER=$(abspath $(B))/old-driver.so $(WITH_PACKAGE) $(PYTHON) $(PYTEST) $(PYTHON_GPU_TESTS)
 
 test-ray: | test-ray-needs
 test-ray-needs:

@@ -1,11 +1,15 @@
 # SPDX-License-Identifier: MIT
 """Arrays, trees and calls, from and to a GPU."""
 
+import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy
 import pytest
 import torch
+from support import run
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -130,3 +134,12 @@ def test_a_failed_message_on_a_gpu_can_be_read_and_sent_again(pool):
     assert numpy.asarray(failed.value["x"]).tolist() == [0, 1, 2, 3]
     failed.resend()
     assert torch.from_dlpack(channel.receive(30).value["x"]).tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("driver", ["installed", "before CUDA 12.5"])
+def test_no_call_waits_for_a_context_of_the_programs_own_with_the_gil(driver):
+    preload = "" if driver == "installed" else os.environ.get("OLD_DRIVER", "none")
+    if preload and not os.path.exists(preload):
+        pytest.skip("needs the old driver's stand-in, which make test-gpu builds")
+    program = Path(__file__).with_name("own_context.py")
+    assert run(sys.executable, program, env={**os.environ, "LD_PRELOAD": preload}) == "done\n"

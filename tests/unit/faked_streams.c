@@ -246,6 +246,50 @@ TEST(a_dropped_message_waits_for_a_collect_and_the_gpu, ON_SHARED)
 	assert_slot_returns_only_after_the_kernel();
 }
 
+TEST(a_collect_that_fails_sends_dropped_messages_back, ON_SHARED)
+{
+	struct gpushare_message message = hold_behind_a_kernel(GPUSHARE_QUEUE);
+
+	ok(gpushare_channel_drop_message(worker, &message));
+	fake_fail(FAKE_FENCE, 0);
+	gives(gpushare_channel_collect(worker), -EIO);
+	ok(gpushare_channel_collect(worker));
+	assert_no_message_for_a_while();
+	fake_resume(SLOW);
+	gives(gpushare_channel_receive(peer, &message, 1, PATIENCE), 1);
+	assert_int_equal(message.deliveries, 2);
+	ok(gpushare_channel_release(peer, &message, 1));
+	disconnect();
+}
+
+static struct gpushare_message second_message;
+
+/* Runs inside the making of a fence, where another thread would find a slow one. */
+static bool drop_the_second_message(const char *call)
+{
+	(void)call;
+	fake_fail_if(NULL);
+	ok(gpushare_channel_drop_message(worker, &second_message));
+	return false;
+}
+
+TEST(a_message_can_be_dropped_while_a_collect_makes_its_fence, ON_SHARED)
+{
+	struct gpushare_message first;
+
+	connect_both(GPUSHARE_QUEUE, 2, 64);
+	send_number(peer, 1);
+	send_number(peer, 2);
+	first = hold_number(worker, 1);
+	second_message = hold_number(worker, 2);
+	ok(gpushare_channel_drop_message(worker, &first));
+	fake_fail_if(drop_the_second_message);
+	ok(gpushare_channel_collect(worker));
+	ok(gpushare_channel_flush(worker));
+	assert_free_slots(peer, 2);
+	disconnect();
+}
+
 TEST(a_slot_kept_again_stays_kept, ON_SHARED)
 {
 	struct gpushare_message loan;
