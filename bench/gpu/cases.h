@@ -25,5 +25,6 @@ void bench_pin_stall(const char *name);
 void bench_small_to_gpu(const char *name);
 void bench_small_to_gpu_link(const char *name);
 void bench_pipeline(const char *name);
+void bench_pipeline_writes(const char *name);
 
 #endif

@@ -20,6 +20,7 @@ int main(int argc, char **argv)
 		{ "small-to-gpu", bench_small_to_gpu },
 		{ "small-to-gpu-link", bench_small_to_gpu_link },
 		{ "pipeline", bench_pipeline },
+		{ "pipeline-writes", bench_pipeline_writes },
 	};
 	const char *missing = argc == 2 ? gpu_missing() : NULL;
 

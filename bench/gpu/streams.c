@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Messages from producers that have no CUDA and write every byte, to workers that upload them. */
+#include <sys/mman.h>
+
 #include "cases.h"
 
 #define PRODUCERS 8
@@ -14,7 +16,7 @@ struct stream_case {
 	uint64_t size;
 	uint32_t slots, loan_batch, upload_batch, workers;
 	struct gpushare_channel *channel;
-	struct child processes[WORKERS_MAX];
+	struct child producers[PRODUCERS], processes[WORKERS_MAX];
 };
 
 static void produce(long argument)
@@ -201,21 +203,33 @@ static double stream_round(void *argument)
 	return (double)bytes / (double)(last - first);
 }
 
+static void start_stream(struct stream_case *work)
+{
+	work->channel = temporary_queue(bench_pool(0), NULL, work->slots, work->size);
+	for (int i = 0; i < PRODUCERS; i++) {
+		work->producers[i] = fork_child(produce, (long)work);
+		tell(work->producers[i], i);
+	}
+	for (uint32_t i = 0; i < work->workers; i++)
+		work->processes[i] = fork_child(work_rounds, (long)work);
+	for (uint32_t i = 0; i < work->workers; i++)
+		hear(work->processes[i]);
+}
+
+static void stop_stream(struct stream_case *work)
+{
+	for (int i = 0; i < PRODUCERS; i++)
+		kill_child(work->producers[i]);
+	for (uint32_t i = 0; i < work->workers; i++)
+		kill_child(work->processes[i]);
+}
+
 static void compare_streams(const char *name, struct stream_case work, struct entrant *entrants,
 			    size_t count)
 {
-	struct child producers[PRODUCERS];
 	struct contender contenders[3];
 
-	work.channel = temporary_queue(bench_pool(0), NULL, work.slots, work.size);
-	for (int i = 0; i < PRODUCERS; i++) {
-		producers[i] = fork_child(produce, (long)&work);
-		tell(producers[i], i);
-	}
-	for (uint32_t i = 0; i < work.workers; i++)
-		work.processes[i] = fork_child(work_rounds, (long)&work);
-	for (uint32_t i = 0; i < work.workers; i++)
-		hear(work.processes[i]);
+	start_stream(&work);
 	for (size_t i = 0; i < count; i++) {
 		entrants[i].work = &work;
 		contenders[i] = (struct contender){ entrants[i].name,
@@ -225,10 +239,7 @@ static void compare_streams(const char *name, struct stream_case work, struct en
 			printf("skipped %s against %s: it needs CUDA 13\n", name, entrants[i].name);
 	}
 	bench_compare(name, "GB/s", HIGHER, ROUNDS, contenders, count);
-	for (int i = 0; i < PRODUCERS; i++)
-		kill_child(producers[i]);
-	for (uint32_t i = 0; i < work.workers; i++)
-		kill_child(work.processes[i]);
+	stop_stream(&work);
 }
 
 static const struct stream_case small_messages = {
@@ -260,19 +271,67 @@ void bench_small_to_gpu_link(const char *name)
 	compare_streams(name, small_messages, entrants, COUNT(entrants));
 }
 
+static const struct stream_case large_frames = {
+	.size = 3000000,
+	.slots = 32,
+	.loan_batch = 1,
+	.upload_batch = 2,
+	.workers = 2,
+};
+
 void bench_pipeline(const char *name)
 {
-	struct stream_case work = {
-		.size = 3000000,
-		.slots = 32,
-		.loan_batch = 1,
-		.upload_batch = 2,
-		.workers = 2,
-	};
 	struct entrant entrants[] = {
 		{ "gpushare", upload_ours, 2, NULL },
 		idle_copies,
 	};
 
-	compare_streams(name, work, entrants, COUNT(entrants));
+	compare_streams(name, large_frames, entrants, COUNT(entrants));
+}
+
+static char *bare_frames;
+static _Atomic uint64_t frames_written;
+
+static void *write_bare_frames(void *unused)
+{
+	for (int64_t end = now() + ROUND_TIME; now() < end;) {
+		uint64_t frame = frames_written++;
+
+		fill(bare_frames + frame % large_frames.slots * large_frames.size,
+		     large_frames.size, frame);
+	}
+	return unused;
+}
+
+/* The producers' limit: no channel, and no GPU. The real ones first fill the channel and sleep. */
+static double writing_round(void *unused)
+{
+	int64_t start;
+
+	(void)unused;
+	sleep_for(LEAD_IN);
+	frames_written = 0;
+	start = now();
+	join_threads(start_threads(PRODUCERS, write_bare_frames));
+	return (double)(frames_written * large_frames.size) / (double)(now() - start);
+}
+
+void bench_pipeline_writes(const char *name)
+{
+	struct stream_case work = large_frames;
+	uint64_t size = work.slots * work.size;
+	struct entrant ours = { "gpushare", upload_ours, work.workers, &work };
+	const struct contender contenders[] = {
+		{ ours.name, stream_round, &ours },
+		{ "writing alone", writing_round, NULL },
+	};
+
+	start_stream(&work);
+	bare_frames = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	must(bare_frames != MAP_FAILED);
+	/* This fails only on a kernel that has no huge pages to give. */
+	madvise(bare_frames, size, MADV_HUGEPAGE);
+	fill(bare_frames, size, 0);
+	bench_compare(name, "GB/s", HIGHER, ROUNDS, contenders, COUNT(contenders));
+	stop_stream(&work);
 }
