@@ -52,11 +52,6 @@ void gpushare_pool_set_idle_time(struct gpushare_pool *pool, int64_t time);
 void gpushare_set_capturing(int capturing);
 /* Whether GPU work of this process may be using the object: it is on a GPU, or any of it is pinned. */
 int gpushare_object_is_in_gpu_use(const struct gpushare_object *object);
-/*
- * Whether the program uses CUDA contexts of its own making. If so, a channel's calls may wait for the
- * GPU where they would leave a fence, even with a timeout of 0: hold no interpreter's lock around them.
- */
-int gpushare_has_own_contexts(void);
 
 /* As gpushare_object_drop(). */
 void gpushare_channel_drop(struct gpushare_channel *channel);
@@ -84,6 +79,12 @@ int gpushare_channel_receive_more(struct gpushare_channel *channel,
  */
 void gpushare_channel_set_gives_way(struct gpushare_channel *channel);
 
+/*
+ * Whether a call that takes or ends the channel's messages may now wait for the GPU, even with a timeout
+ * of 0. Only a program that makes CUDA contexts of its own gets 1. Let other threads run during such a call.
+ */
+int gpushare_channel_may_wait_for_gpu(struct gpushare_channel *channel);
+
 /* A release for finalizers: see gpushare_object_drop(). */
 int gpushare_channel_drop_message(struct gpushare_channel *channel,
 				  struct gpushare_message *message);
@@ -91,8 +92,6 @@ int gpushare_channel_drop_message(struct gpushare_channel *channel,
 /* The same for a requeue. */
 int gpushare_channel_drop_unfinished(struct gpushare_channel *channel,
 				     struct gpushare_message *message);
-/* Sets the dropped messages going, as the next receive would. If that fails, they count as unfinished. */
-int gpushare_channel_collect(struct gpushare_channel *channel);
 
 /*
  * A view of a loan that is closed by its slot's number, or with the channel. It makes the channel's

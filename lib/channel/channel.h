@@ -224,6 +224,8 @@ void gs_views_unkeep(struct gpushare_channel *channel);
 
 /* Sends the dropped messages on their way. */
 void gs_channel_collect(struct gpushare_channel *channel);
+/* The same as a chore, or NULL. The channel is not freed until that has run. */
+struct gs_chore *gs_channel_take_dropped(struct gpushare_channel *channel);
 /* After a failure, whose message it keeps: waits for @stream, and loses no message. */
 void gs_channel_give_back(struct gpushare_channel *channel, struct gpushare_message *messages,
 			  size_t count, void *stream);

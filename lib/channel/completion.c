@@ -27,44 +27,39 @@ static struct {
 	.incoming = TAILQ_HEAD_INITIALIZER(completion.incoming),
 };
 
-struct gs_job *gs_job_new(struct gpushare_channel *channel, size_t count)
+struct gs_job *gs_job_new(struct gpushare_channel *channel, size_t count, bool publishes)
 {
 	struct gs_job *job = malloc(sizeof(*job) + count * sizeof(*job->moves));
 
-	if (job)
-		*job = (struct gs_job){ .channel = channel, .count = count };
+	if (!job)
+		return NULL;
+	*job = (struct gs_job){ .channel = channel, .publishes = publishes, .count = count };
+	channel->jobs++;
+	channel->publish_jobs += publishes;
 	return job;
 }
 
 void gs_job_free(struct gs_job *job)
 {
-	if (job && job->fence)
+	struct gpushare_channel *channel = job->channel;
+
+	if (job->fence)
 		gs_backend()->fence_free(job->fence);
-	free(job);
-}
-
-static bool publishes(const struct gs_job *job)
-{
-	return job->moves[0].action == GS_PUBLISH;
-}
-
-void gs_completion_count_off(struct gpushare_channel *channel, bool is_publish)
-{
 	pthread_mutex_lock(&completion.mutex);
-	channel->publish_jobs -= is_publish;
+	channel->publish_jobs -= job->publishes;
 	/* A receive that waited for our releases may have a final answer now. */
 	if (!--channel->jobs &&
 	    (channel->ring.mode == GPUSHARE_LATEST || atomic_load(&channel->ring.header->ending)))
 		gs_ring_wake(&channel->ring, GPUSHARE_CONSUMER);
 	pthread_cond_broadcast(&completion.finished);
 	pthread_mutex_unlock(&completion.mutex);
+	free(job);
 }
 
 /* After failed GPU work no slot is written any more, but no result can be trusted either. */
 static void finish(struct gs_job *job, int failure)
 {
 	struct gpushare_channel *channel = job->channel;
-	bool publishing = publishes(job);
 
 	for (size_t i = 0; i < job->count; i++) {
 		struct gs_move move = job->moves[i];
@@ -75,11 +70,10 @@ static void finish(struct gs_job *job, int failure)
 		if (failure && (move.action == GS_RELEASE || move.action == GS_REPLY))
 			move.action = GS_REQUEUE;
 		err = gs_channel_move(channel, move);
-		if (publishing && (err || failure))
+		if (job->publishes && (err || failure))
 			channel->job_error = err ? err : failure;
 	}
 	gs_job_free(job);
-	gs_completion_count_off(channel, publishing);
 }
 
 /* Returns whether any job was done. */
@@ -94,7 +88,7 @@ static bool run_pass(struct jobs *jobs, uint64_t pass)
 
 		next = TAILQ_NEXT(job, link);
 		/* A stream runs in order, so there is no need to ask about its later events. */
-		if (!(publishes(job) && job->channel->blocked_in_pass == pass) &&
+		if (!(job->publishes && job->channel->blocked_in_pass == pass) &&
 		    !(behind && behind->stream == job->stream && behind->channel == job->channel)) {
 			done = job->fence ? gs_backend()->fence_query(job->fence) : 1;
 			behind = done ? behind : job;
@@ -103,7 +97,7 @@ static bool run_pass(struct jobs *jobs, uint64_t pass)
 			TAILQ_REMOVE(jobs, job, link);
 			finish(job, done < 0 ? done : 0);
 			progress = true;
-		} else if (publishes(job)) {
+		} else if (job->publishes) {
 			job->channel->blocked_in_pass = pass;
 		}
 	}
@@ -171,8 +165,6 @@ int gs_completion_submit(struct gs_job *job)
 		err = gs_thread_start(&completion.thread, run, NULL);
 	if (!err) {
 		completion.running = true;
-		job->channel->publish_jobs += publishes(job);
-		job->channel->jobs++;
 		TAILQ_INSERT_TAIL(&completion.incoming, job, link);
 		pthread_cond_signal(&completion.submitted);
 	}

@@ -140,9 +140,9 @@ static void free_channel(struct gs_holding *holding)
 	gs_channel_put(channel);
 }
 
-static void collect(struct gs_holding *holding)
+static struct gs_chore *collect(struct gs_holding *holding)
 {
-	gs_channel_collect((struct gpushare_channel *)holding);
+	return gs_channel_take_dropped((struct gpushare_channel *)holding);
 }
 
 static const struct gs_holding_ops channel_ops = { .free = free_channel,
@@ -281,6 +281,16 @@ int gpushare_channel_get_device(struct gpushare_channel *channel, int *device)
 		return gs_fail(EINVAL, "the channel is in host memory");
 	return gs_object_check_held(&channel->object) ?:
 		       gs_backend()->device_pointer(channel->object.data, NULL, &pointer, device);
+}
+
+/* Any open block may be pinned, and opening another finishes what finalizers have left. */
+int gpushare_channel_may_wait_for_gpu(struct gpushare_channel *channel)
+{
+	struct gs_holding *holding = &channel->object.holding;
+
+	return gs_uses_own_contexts() &&
+	       (gs_object_gpu_address(holding) || channel->open_blocks || channel->dropped_count ||
+		gs_reclaim_is_due(holding->pool));
 }
 
 void gpushare_channel_close(struct gpushare_channel *channel)

@@ -163,7 +163,7 @@ GS_NOINLINE static int pass_on_later(struct gpushare_channel *channel,
 				     const struct gpushare_message *messages, size_t count,
 				     enum gs_action action, void *stream)
 {
-	struct gs_job *job = gs_job_new(channel, count);
+	struct gs_job *job = gs_job_new(channel, count, action == GS_PUBLISH);
 	int err;
 
 	for (size_t i = 0; job && i < count; i++)
@@ -171,10 +171,10 @@ GS_NOINLINE static int pass_on_later(struct gpushare_channel *channel,
 	if (action == GS_REQUEUE)
 		channel->requeues_late = true;
 	err = job ? submit(job, stream) : gs_fail_memory();
-	if (err) {
+	if (err && job)
 		gs_job_free(job);
+	if (err)
 		restore_tokens(channel, messages, count);
-	}
 	return err;
 }
 
@@ -282,8 +282,6 @@ GS_NOINLINE void gs_channel_give_back(struct gpushare_channel *channel,
 
 static void add_dropped(struct gpushare_channel *channel, struct gs_move move)
 {
-	if (move.action == GS_REQUEUE)
-		channel->requeues_late = true;
 	pthread_mutex_lock(&channel->mutex);
 	channel->dropped[channel->dropped_count++] = move;
 	pthread_mutex_unlock(&channel->mutex);
@@ -300,6 +298,8 @@ static int drop(struct gpushare_channel *channel, struct gpushare_message *messa
 		return err;
 	if (!gs_move_gpu_address(channel, move))
 		return gs_channel_move(channel, move);
+	if (action == GS_REQUEUE)
+		channel->requeues_late = true;
 	add_dropped(channel, move);
 	channel->object.holding.pool->needs_collect = true;
 	gs_pollfds_signal(channel);
@@ -318,59 +318,41 @@ int gpushare_channel_drop_unfinished(struct gpushare_channel *channel,
 	return drop(channel, message, GS_REQUEUE);
 }
 
-/* Until it is submitted or restored, the job counts as one of the channel's. */
-static int take_dropped(struct gpushare_channel *channel, struct gs_job **job)
+/* After a failure they are on the list again, for the next call or the close. */
+static void submit_dropped(struct gs_chore *chore)
 {
-	uint32_t count;
+	struct gs_job *job = (struct gs_job *)chore;
 
-	pthread_mutex_lock(&channel->mutex);
-	count = channel->dropped_count;
-	*job = count ? gs_job_new(channel, count) : NULL;
-	if (*job) {
-		memcpy((*job)->moves, channel->dropped, count * sizeof(*channel->dropped));
-		channel->jobs++;
-		channel->dropped_count = 0;
-	}
-	pthread_mutex_unlock(&channel->mutex);
-	return count && !*job ? gs_fail_memory() : 0;
-}
-
-static void restore_dropped(struct gs_job *job, bool as_unfinished)
-{
-	for (size_t i = 0; i < job->count; i++) {
-		if (as_unfinished && job->moves[i].action == GS_RELEASE)
-			job->moves[i].action = GS_REQUEUE;
+	if (!submit(job, GPUSHARE_ALL_STREAMS))
+		return;
+	for (size_t i = 0; i < job->count; i++)
 		add_dropped(job->channel, job->moves[i]);
-	}
 	gs_job_free(job);
 }
 
-/*
- * The fence may have to wait for the GPU, so it is made without the mutex. After a failure the messages
- * are on the list again, for the next call or the close.
- */
-static int collect(struct gpushare_channel *channel, bool fails_messages)
+struct gs_chore *gs_channel_take_dropped(struct gpushare_channel *channel)
 {
-	struct gs_job *job = NULL;
-	int err = channel->dropped_count ? take_dropped(channel, &job) : 0;
+	struct gs_job *job;
 
-	if (!job)
-		return err;
-	err = submit(job, GPUSHARE_ALL_STREAMS);
-	if (err)
-		restore_dropped(job, fails_messages);
-	gs_completion_count_off(channel, false);
-	return err;
+	if (!channel->dropped_count)
+		return NULL;
+	pthread_mutex_lock(&channel->mutex);
+	job = channel->dropped_count ? gs_job_new(channel, channel->dropped_count, false) : NULL;
+	if (job) {
+		memcpy(job->moves, channel->dropped, job->count * sizeof(*job->moves));
+		job->chore.run = submit_dropped;
+		channel->dropped_count = 0;
+	}
+	pthread_mutex_unlock(&channel->mutex);
+	return job ? &job->chore : NULL;
 }
 
 GS_NOINLINE void gs_channel_collect(struct gpushare_channel *channel)
 {
-	collect(channel, false);
-}
+	struct gs_chore *chore = gs_channel_take_dropped(channel);
 
-int gpushare_channel_collect(struct gpushare_channel *channel)
-{
-	return collect(channel, true);
+	if (chore)
+		submit_dropped(chore);
 }
 
 int gpushare_channel_flush(struct gpushare_channel *channel)

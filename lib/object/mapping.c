@@ -38,7 +38,7 @@ static void note_gpu_can_reach(struct gs_mapping *mapping)
 	atomic_store_explicit(&mapping->gpu_epoch, gs_process_epoch, memory_order_release);
 }
 
-int gpushare_has_own_contexts(void)
+bool gs_uses_own_contexts(void)
 {
 	return has_used_gpu && gs_backend()->has_met_own_context();
 }

@@ -55,6 +55,9 @@ void *gs_mapping_gpu_address(const struct gs_mapping *mapping);
 /* Waits for all GPU work that could be using it. */
 void gs_mapping_wait(const struct gs_mapping *mapping);
 
+/* Whether the program has CUDA contexts of its own, which some fences wait for. Never starts CUDA. */
+bool gs_uses_own_contexts(void);
+
 /* It is GPU memory, or some or all of it is pinned. */
 static inline bool gs_gpu_can_reach(const struct gs_mapping *mapping)
 {

@@ -77,13 +77,18 @@ void gs_holding_release(struct gs_holding *holding)
 
 void gs_holdings_collect(struct gpushare_pool *pool)
 {
+	struct gs_chore *chores = NULL, **last = &chores, *next;
 	struct gs_holding *holding;
 
 	if (!pool->needs_collect || !atomic_exchange(&pool->needs_collect, false))
 		return;
 	pthread_mutex_lock(&pool->store->mutex);
 	LIST_FOREACH(holding, &pool->holdings, link)
-		if (holding->ops->collect)
-			holding->ops->collect(holding);
+		if (holding->ops->collect && (*last = holding->ops->collect(holding)))
+			last = &(*last)->next;
 	pthread_mutex_unlock(&pool->store->mutex);
+	for (; chores; chores = next) {
+		next = chores->next;
+		chores->run(chores);
+	}
 }

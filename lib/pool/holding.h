@@ -10,6 +10,12 @@
 
 struct gs_holding;
 
+/* Work that may wait for the GPU, and so is run with no mutex held. */
+struct gs_chore {
+	struct gs_chore *next;
+	void (*run)(struct gs_chore *chore);
+};
+
 struct gs_holding_ops {
 	/* Frees the handle, which is no longer listed. */
 	void (*free)(struct gs_holding *holding);
@@ -19,8 +25,8 @@ struct gs_holding_ops {
 	bool (*was_used)(struct gs_holding *holding);
 	/* An address of the handle's memory that the GPU can reach, for fences; or NULL. */
 	void *(*gpu_address)(struct gs_holding *holding);
-	/* Does what finalizers left undone, or is NULL. Called with the store's mutex. */
-	void (*collect)(struct gs_holding *holding);
+	/* Takes what finalizers left undone, if anything. Called with the store's mutex. May be NULL. */
+	struct gs_chore *(*collect)(struct gs_holding *holding);
 	/* Called before a fork with the store's mutex, once `for_child` is set. May be NULL. */
 	void (*before_fork)(struct gs_holding *holding);
 	/* Called in a forked child, once `hold` is the child's own or 0. May be NULL. */
@@ -55,7 +61,7 @@ void gs_holding_free(struct gs_holding *holding);
 /* The same in two steps. After the first, forked children no longer inherit the handle. */
 void gs_holding_unlist(struct gs_holding *holding);
 void gs_holding_destroy(struct gs_holding *holding);
-/* Calls each `collect` operation, if any has work. */
+/* Runs the chores that the `collect` operations give. */
 void gs_holdings_collect(struct gpushare_pool *pool);
 
 /* Gives a forked child a hold of its own on what it has only borrowed. */

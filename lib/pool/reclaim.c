@@ -242,6 +242,11 @@ void gs_reclaim_later(struct gs_holding *holding)
 		;
 }
 
+bool gs_reclaim_is_due(const struct gpushare_pool *pool)
+{
+	return dropped || pool->needs_collect;
+}
+
 int gs_reclaim_when_idle(struct gs_holding *holding)
 {
 	int64_t time = holding->pool ? holding->pool->idle_time : 0;

@@ -7,6 +7,8 @@
 
 /* For finalizers: leaves the handle to the next gs_reclaim_poll(). Takes no lock, calls no CUDA. */
 void gs_reclaim_later(struct gs_holding *holding);
+/* Whether finalizers have left anything for gs_reclaim_poll(@pool) to fence. */
+bool gs_reclaim_is_due(const struct gpushare_pool *pool);
 /* Frees the handle once the GPU work queued so far has finished. Its name is free at once. */
 void gs_reclaim_after_gpu(struct gs_holding *holding);
 /* Frees a handle that the GPU cannot reach, after its `prepare_quick_free` if that need not wait. */

@@ -50,9 +50,6 @@
 		result_;                                     \
 	})
 
-/* For a call on a channel that is quick, unless it has to wait for the GPU in place of a fence. */
-#define MAY_FENCE(call) (gpushare_has_own_contexts() ? WITHOUT_GIL(call) : (call))
-
 /* Grows in each forked child, which inherits no loans, messages or bookings. */
 extern unsigned int fork_generation;
 

@@ -45,7 +45,7 @@ static int send_request(struct call *self, struct parcel *parcel, const uint8_t 
 		return 0;
 	self->id = 0;
 	if (result != -EPIPE)
-		MAY_FENCE(gpushare_channel_release(handle, &loan, 1));
+		MAY_FENCE(self->channel, gpushare_channel_release(handle, &loan, 1));
 	return -1;
 }
 
@@ -156,7 +156,7 @@ PyObject *channel_finished_calls(struct channel *self, NO_ARGUMENTS)
 	if (!ids)
 		return PyErr_Occurred() ? NULL : PyErr_NoMemory();
 	channel_use(self);
-	count = MAY_FENCE(gpushare_channel_call_poll(self->handle, ids, self->layout.slots));
+	count = MAY_FENCE(self, gpushare_channel_call_poll(self->handle, ids, self->layout.slots));
 	list = count != -EAGAIN && check(count) ? NULL : PyList_New(0);
 	channel_unuse(self);
 	for (int i = 0; list && i < count; i++)

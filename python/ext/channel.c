@@ -82,7 +82,7 @@ PyObject *channel_wrap(struct connection *connection, struct gpushare_channel *h
 int channel_run(struct channel *channel, int (*attempt)(void *context, int64_t timeout),
 		void *context, int64_t timeout, bool is_quick)
 {
-	int result = is_quick ? MAY_FENCE(attempt(context, 0)) : -EAGAIN;
+	int result = is_quick ? MAY_FENCE(channel, attempt(context, 0)) : -EAGAIN;
 
 	if (result == -EAGAIN && (timeout || !is_quick))
 		return wait_for(attempt, context, timeout, &channel->closed);

@@ -37,6 +37,10 @@ int channel_check(struct channel *channel);
 void channel_use(struct channel *channel);
 void channel_unuse(struct channel *channel);
 
+/* For a call that is quick, unless it has to wait for the GPU. The caller must be a user of @channel. */
+#define MAY_FENCE(channel, call) \
+	(gpushare_channel_may_wait_for_gpu((channel)->handle) ? WITHOUT_GIL(call) : (call))
+
 /*
  * Returns as wait_for() does. The caller must be a user of the channel. If @is_quick, first
  * tries as MAY_FENCE() does: dropping the GIL costs more than the call, and far more if another thread

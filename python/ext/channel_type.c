@@ -54,13 +54,13 @@ static PyObject *channel_close(struct channel *self, NO_ARGUMENTS)
 	for (struct link *link = self->messages.previous, *next; link != &self->messages;
 	     link = next) {
 		struct message *message = LINKED(link, struct message);
+		enum ending ending = message_unfinished(message);
 
 		next = link->previous;
-		if (message_end_with_gil(message, message_unfinished(message),
-					 (struct stream){ 0 })) {
-			message_drop(message, message_unfinished(message));
+		/* No other thread may run during this walk, so any fence is left to the close. */
+		if (ending == PUT_BACK && message_end(message, ending, (struct stream){ 0 }))
 			result = -1;
-		}
+		message_drop(message, ending);
 	}
 	self->closed = true;
 	if (!self->users) {

@@ -19,8 +19,8 @@ static int send_reply(struct message *request, struct parcel *parcel, uint32_t f
 	void *after = stream.given ? stream.handle : GPUSHARE_ALL_STREAMS;
 	struct gpushare_message reply;
 
-	if (check(MAY_FENCE(gpushare_channel_loan_reply(channel->handle, &request->header, &reply,
-							parcel->size, index))) ||
+	if (check(MAY_FENCE(channel, gpushare_channel_loan_reply(channel->handle, &request->header,
+								 &reply, parcel->size, index))) ||
 	    parcel_write(parcel, channel, &reply))
 		return -1;
 	/* The parcel may hold views of the request, which need not be kept. */
@@ -28,8 +28,8 @@ static int send_reply(struct message *request, struct parcel *parcel, uint32_t f
 	if (check(payload_keep(payload_of(request), channel, &request->header)))
 		return -1;
 	channel_flush_at_exit(request->view.owner->object, stream);
-	return check(MAY_FENCE(
-		gpushare_channel_reply(channel->handle, &request->header, &reply, flags, after)));
+	return check(MAY_FENCE(channel, gpushare_channel_reply(channel->handle, &request->header,
+							       &reply, flags, after)));
 }
 
 static int reply_with(struct message *request, struct parcel *parcel, uint32_t flags,

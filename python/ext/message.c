@@ -148,33 +148,29 @@ void message_close(struct message *message)
 	Py_DECREF(channel);
 }
 
-/*
- * For RELEASE or REQUEUE; only a release can have a stream. Where the fence could wait for the GPU, the
- * messages are only dropped. collect() does the rest once they are closed, and other threads may run.
- */
-static int hand_back(struct channel *channel, struct gpushare_message *headers, size_t count,
-		     enum ending ending, struct stream stream)
+/* Keeps other threads off messages while a call that may drop the GIL ends them. */
+static void set_busy(struct message **messages, size_t count, bool is_busy)
 {
-	struct gpushare_channel *handle = channel->handle;
-	int result = 0;
-
-	if (stream.given)
-		return gpushare_channel_release_after(handle, headers, count, stream.handle);
-	if (!gpushare_has_own_contexts())
-		return ending == RELEASE ? gpushare_channel_release(handle, headers, count) :
-					   gpushare_channel_requeue(handle, headers, count);
-	for (size_t i = 0; i < count && !result; i++)
-		result = ending == RELEASE ? gpushare_channel_drop_message(handle, &headers[i]) :
-					     gpushare_channel_drop_unfinished(handle, &headers[i]);
-	return result;
+	for (size_t i = 0; i < count; i++)
+		messages[i]->is_busy = is_busy;
 }
 
-/* The caller uses the channel. */
-static int collect(struct channel *channel, struct stream stream)
+static int release(struct channel *channel, struct gpushare_message *headers, size_t count,
+		   struct stream stream)
 {
-	if (stream.given || !gpushare_has_own_contexts())
-		return 0;
-	return check(WITHOUT_GIL(gpushare_channel_collect(channel->handle)));
+	if (stream.given)
+		return gpushare_channel_release_after(channel->handle, headers, count,
+						      stream.handle);
+	return MAY_FENCE(channel, gpushare_channel_release(channel->handle, headers, count));
+}
+
+static int publish(struct channel *channel, struct gpushare_message *headers, size_t count,
+		   struct stream stream)
+{
+	if (stream.given)
+		return gpushare_channel_publish_after(channel->handle, headers, count,
+						      stream.handle);
+	return MAY_FENCE(channel, gpushare_channel_publish(channel->handle, headers, count));
 }
 
 static void close_without_giving_back(struct message *message)
@@ -184,7 +180,7 @@ static void close_without_giving_back(struct message *message)
 	message_close(message);
 }
 
-int message_end_with_gil(struct message *message, enum ending ending, struct stream stream)
+int message_end(struct message *message, enum ending ending, struct stream stream)
 {
 	struct gpushare_message *header = &message->header;
 	struct channel *channel = message->channel;
@@ -199,21 +195,17 @@ int message_end_with_gil(struct message *message, enum ending ending, struct str
 	if (check(payload_keep(payload_of(message), channel, header)))
 		return -1;
 	channel_flush_at_exit(message->view.owner->object, stream);
-	result = check(ending == PUT_BACK ? gpushare_channel_put_back(channel->handle, header, 1) :
-					    hand_back(channel, header, 1, ending, stream));
-	message_close(message);
-	return result;
-}
-
-int message_end(struct message *message, enum ending ending, struct stream stream)
-{
-	struct channel *channel = message->channel;
-	int result;
-
-	if (!channel)
-		return 0;
 	channel_use(channel);
-	result = message_end_with_gil(message, ending, stream) ?: collect(channel, stream);
+	message->is_busy = true;
+	if (ending == RELEASE)
+		result = release(channel, header, 1, stream);
+	else if (ending == REQUEUE)
+		result = MAY_FENCE(channel, gpushare_channel_requeue(channel->handle, header, 1));
+	else
+		result = gpushare_channel_put_back(channel->handle, header, 1);
+	message->is_busy = false;
+	result = check(result);
+	message_close(message);
 	channel_unuse(channel);
 	return result;
 }
@@ -241,8 +233,10 @@ void message_drop(struct message *message, enum ending ending)
 	message_close(message);
 }
 
+/* The message stays open, so all of it is settled before other threads can run. */
 static int give_up_slot(struct message *message)
 {
+	struct gpushare_message header = message->header;
 	struct channel *channel = message->channel;
 	struct owner *owner = message->view.owner;
 	PyObject *copy = message_copy_index(message);
@@ -251,15 +245,17 @@ static int give_up_slot(struct message *message)
 	if (!copy)
 		return -1;
 	owner_use(owner);
-	result = check(payload_keep(payload_of(message), channel, &message->header)) ?:
-			 check(hand_back(channel, &message->header, 1, RELEASE,
-					 (struct stream){ 0 }));
+	result = check(payload_keep(payload_of(message), channel, &header));
 	owner_unuse(owner);
-	channel_flush_at_exit(owner->object, (struct stream){ 0 });
-	if (result)
+	if (result) {
 		Py_DECREF(copy);
-	else
-		message->index_copy = copy;
+		return -1;
+	}
+	message->index_copy = copy;
+	channel_flush_at_exit(owner->object, (struct stream){ 0 });
+	result = check(release(channel, &header, 1, (struct stream){ 0 }));
+	if (result)
+		gpushare_channel_drop_message(channel->handle, &header);
 	return result;
 }
 
@@ -270,7 +266,7 @@ int messages_give_up_a_slot(struct channel *channel)
 		struct message *message = LINKED(link, struct message);
 
 		if (!message->is_loan && !message->index_copy && !message_is_inherited(message))
-			return give_up_slot(message) ?: 1;
+			return message->is_busy ? 1 : give_up_slot(message) ?: 1;
 	}
 	return 0;
 }
@@ -314,7 +310,7 @@ void headers_give_back(struct channel *channel, struct gpushare_message *headers
 		       bool are_loans)
 {
 	if (are_loans)
-		MAY_FENCE(gpushare_channel_release(channel->handle, headers, count));
+		MAY_FENCE(channel, gpushare_channel_release(channel->handle, headers, count));
 	else
 		gpushare_channel_put_back(channel->handle, headers, count);
 }
@@ -332,20 +328,11 @@ static int prepare(struct channel *channel, struct message **messages, size_t co
 	return 0;
 }
 
-static int publish(struct channel *channel, struct message **messages, size_t count,
-		   struct gpushare_message *headers, struct stream stream)
+/* A thread that closed the channel while these were busy has left them, and a failure leaves them open. */
+static void drop_if_closed(struct channel *channel, struct message **messages, size_t count)
 {
-	int result;
-
-	if (stream.given)
-		return gpushare_channel_publish_after(channel->handle, headers, count,
-						      stream.handle);
-	for (size_t i = 0; i < count; i++)
-		messages[i]->is_busy = true;
-	result = MAY_FENCE(gpushare_channel_publish(channel->handle, headers, count));
-	for (size_t i = 0; i < count; i++)
-		messages[i]->is_busy = false;
-	return result;
+	for (size_t i = 0; channel->closed && i < count; i++)
+		message_drop(messages[i], message_unfinished(messages[i]));
 }
 
 int messages_publish(struct channel *channel, struct message **messages, size_t count,
@@ -363,7 +350,9 @@ int messages_publish(struct channel *channel, struct message **messages, size_t 
 			if (messages[i]->has_timestamp)
 				gpushare_message_set_timestamp(&headers[i], headers[i].timestamp);
 		}
-		result = publish(channel, messages, count, headers, stream);
+		set_busy(messages, count, true);
+		result = publish(channel, headers, count, stream);
+		set_busy(messages, count, false);
 	}
 	check(result);
 	for (size_t i = 0; i < count && (result >= 0 || result == -EPIPE); i++) {
@@ -371,9 +360,7 @@ int messages_publish(struct channel *channel, struct message **messages, size_t 
 		view_set_bytes(&messages[i]->view, headers[i].length);
 		message_close(messages[i]);
 	}
-	/* Another thread has closed the channel meanwhile, and had to leave these to us. */
-	for (size_t i = 0; i < count && channel->closed; i++)
-		message_drop(messages[i], RELEASE);
+	drop_if_closed(channel, messages, count);
 	headers_put(headers, &one);
 	return result < 0 ? -1 : 0;
 }
@@ -404,11 +391,14 @@ int messages_release(struct channel *channel, struct message **messages, size_t 
 	for (size_t i = 0; i < count && !result; i++)
 		if (!messages[i]->index_copy)
 			headers[slots++] = headers[i];
-	result = result ?: check(hand_back(channel, headers, slots, RELEASE, stream));
+	set_busy(messages, count, true);
+	result = result ?: check(release(channel, headers, slots, stream));
+	set_busy(messages, count, false);
 	for (size_t i = 0; i < count && !result; i++)
 		message_close(messages[i]);
+	drop_if_closed(channel, messages, count);
 	headers_put(headers, &one);
-	return result ?: collect(channel, stream);
+	return result;
 }
 
 static int check_item(struct channel *channel, PyObject *item, bool must_be_loan)

@@ -29,7 +29,7 @@ struct message {
 	bool was_seen; /* the program has looked at it, so it may be the cause of a failure */
 	bool is_scoped; /* a `with` block, a loop's turn or a call will end it */
 	bool has_company; /* the block of a batch of several will end it */
-	bool is_busy; /* a reply or a publish is under way without the GIL, and will end it */
+	bool is_busy; /* a call that may have dropped the GIL is ending it */
 	bool is_listed; /* only while a batch is checked */
 };
 
@@ -62,9 +62,8 @@ PyObject *message_value_at(struct message *message, PyObject *path);
 
 /* Closes a message that the library has taken back, after payload_keep(). */
 void message_close(struct message *message);
+/* Other threads may run meanwhile, unless @ending is PUT_BACK. */
 int message_end(struct message *message, enum ending ending, struct stream stream);
-/* The same, but lets no other thread run: the channel's next call or its close may have to finish it. */
-int message_end_with_gil(struct message *message, enum ending ending, struct stream stream);
 /* The same for finalizers: makes no CUDA call, and cannot fail. */
 void message_drop(struct message *message, enum ending ending);
 /* Makes the arrays of messages in hand views in the library's sense, which a forked child keeps. */

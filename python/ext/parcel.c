@@ -157,6 +157,6 @@ int parcel_load(struct parcel *parcel, struct channel *channel, struct gpushare_
 		return -1;
 	if (!parcel_write(parcel, channel, loan))
 		return 0;
-	MAY_FENCE(gpushare_channel_release(channel->handle, loan, 1));
+	MAY_FENCE(channel, gpushare_channel_release(channel->handle, loan, 1));
 	return -1;
 }

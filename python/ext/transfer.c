@@ -255,8 +255,8 @@ PyObject *channel_extend_batch(struct channel *self, ARGUMENTS)
 	if (!transfer.headers)
 		return NULL;
 	channel_use(self);
-	got = MAY_FENCE(
-		gpushare_channel_receive_more(self->handle, transfer.headers, transfer.count, 0));
+	got = MAY_FENCE(self, gpushare_channel_receive_more(self->handle, transfer.headers,
+							    transfer.count, 0));
 	more = got == -EAGAIN && check(got) ?
 		       NULL :
 		       messages_wrap_all(self, transfer.headers, Py_MAX(got, 0), false);
@@ -380,7 +380,7 @@ static int send_parcel(struct channel *self, struct parcel *parcel, const uint8_
 	channel_flush_at_exit(self->object, (struct stream){ 0 });
 	result = gpushare_channel_publish_after(self->handle, &loan, 1, GPUSHARE_NO_STREAM);
 	if (check(result) && result != -EPIPE)
-		MAY_FENCE(gpushare_channel_release(self->handle, &loan, 1));
+		MAY_FENCE(self, gpushare_channel_release(self->handle, &loan, 1));
 	return result < 0 ? -1 : 0;
 }
 

@@ -133,6 +133,28 @@ def close_another_handle_during_its_publish(channel):
     assert bytes(channel.receive(10)) == b"\7"
 
 
+def close_another_handle_with_a_message_in_hand(channel):
+    other = pool.channel(channel.name)
+    other.pin()
+    (message,) = in_hand(other)
+    assert bytes(message) == b"\0"
+    with gpu_is_busy():
+        other.close()
+    with channel.receive(10) as again:
+        assert again.deliveries == 2
+
+
+def skip_to_the_latest(_):
+    with pool.channel(None, 3, 4096, "latest") as latest:
+        latest.pin()
+        kept = []
+        for number in range(4):
+            latest.send(bytes([number]), 10)
+            with gpu_is_busy():
+                kept.append(latest.receive(10))
+        assert [bytes(message)[0] for message in kept] == [0, 1, 2, 3]
+
+
 CASES = [
     release,
     release_a_batch,
@@ -144,6 +166,8 @@ CASES = [
     receive_in_a_task,
     release_in_two_threads,
     close_another_handle_during_its_publish,
+    close_another_handle_with_a_message_in_hand,
+    skip_to_the_latest,
 ]
 
 if __name__ == "__main__":

@@ -246,20 +246,15 @@ TEST(a_dropped_message_waits_for_a_collect_and_the_gpu, ON_SHARED)
 	assert_slot_returns_only_after_the_kernel();
 }
 
-TEST(a_collect_that_fails_sends_dropped_messages_back, ON_SHARED)
+TEST(a_dropped_message_outlives_a_fence_that_fails, ON_SHARED)
 {
 	struct gpushare_message message = hold_behind_a_kernel(GPUSHARE_QUEUE);
 
 	ok(gpushare_channel_drop_message(worker, &message));
 	fake_fail(FAKE_FENCE, 0);
-	gives(gpushare_channel_collect(worker), -EIO);
-	ok(gpushare_channel_collect(worker));
-	assert_no_message_for_a_while();
-	fake_resume(SLOW);
-	gives(gpushare_channel_receive(peer, &message, 1, PATIENCE), 1);
-	assert_int_equal(message.deliveries, 2);
-	ok(gpushare_channel_release(peer, &message, 1));
-	disconnect();
+	ok(gpushare_channel_flush(worker));
+	assert_no_message(worker);
+	assert_slot_returns_only_after_the_kernel();
 }
 
 static struct gpushare_message second_message;
@@ -284,9 +279,40 @@ TEST(a_message_can_be_dropped_while_a_collect_makes_its_fence, ON_SHARED)
 	second_message = hold_number(worker, 2);
 	ok(gpushare_channel_drop_message(worker, &first));
 	fake_fail_if(drop_the_second_message);
-	ok(gpushare_channel_collect(worker));
+	gpushare_pool_collect(pool);
 	ok(gpushare_channel_flush(worker));
 	assert_free_slots(peer, 2);
+	disconnect();
+}
+
+static struct threads ender;
+
+static void *end_the_channel(void *unused)
+{
+	ok(gpushare_channel_end(worker));
+	return unused;
+}
+
+static bool start_ending(const char *call)
+{
+	(void)call;
+	fake_fail_if(NULL);
+	ender = start_threads(1, end_the_channel);
+	sleep_for(A_WHILE);
+	return false;
+}
+
+TEST(the_end_waits_for_a_publish_whose_fence_another_thread_is_making, ON_SHARED)
+{
+	struct gpushare_message message;
+
+	connect_both(GPUSHARE_QUEUE, 1, 64);
+	message = loan_number(worker, 1);
+	fake_fail_if(start_ending);
+	ok(gpushare_channel_publish(worker, &message, 1));
+	join_threads(ender);
+	message = hold_number(peer, 1);
+	ok(gpushare_channel_release(peer, &message, 1));
 	disconnect();
 }
 
