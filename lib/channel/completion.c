@@ -47,8 +47,11 @@ void gs_job_free(struct gs_job *job)
 		gs_backend()->fence_free(job->fence);
 	pthread_mutex_lock(&completion.mutex);
 	channel->publish_jobs -= job->publishes;
-	/* A receive that waited for our releases may have a final answer now. */
-	if (!--channel->jobs &&
+	/*
+	 * A receive that waited for our releases may have a final answer now. One whose own fence has
+	 * failed must not wake itself.
+	 */
+	if (!--channel->jobs && job->was_submitted &&
 	    (channel->ring.mode == GPUSHARE_LATEST || atomic_load(&channel->ring.header->ending)))
 		gs_ring_wake(&channel->ring, GPUSHARE_CONSUMER);
 	pthread_cond_broadcast(&completion.finished);
@@ -165,6 +168,7 @@ int gs_completion_submit(struct gs_job *job)
 		err = gs_thread_start(&completion.thread, run, NULL);
 	if (!err) {
 		completion.running = true;
+		job->was_submitted = true;
 		TAILQ_INSERT_TAIL(&completion.incoming, job, link);
 		pthread_cond_signal(&completion.submitted);
 	}

@@ -12,6 +12,7 @@ struct gs_job {
 	struct gs_fence *fence; /* NULL for a publish that only waits its turn */
 	void *stream;
 	bool publishes; /* all of its moves do, or none */
+	bool was_submitted;
 	size_t count;
 	struct gs_move moves[];
 };

@@ -20,6 +20,7 @@ struct channel {
 	size_t received; /* how many of `messages` are not loans */
 	size_t users; /* calls that may drop the GIL */
 	bool has_dmabuf; /* this handle has exported one */
+	bool has_stranded_slot; /* a finalizer could not give one back, so it is held until the close */
 	bool closed;
 };
 

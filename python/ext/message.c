@@ -218,8 +218,12 @@ void message_drop(struct message *message, enum ending ending)
 
 	if (!channel || message->is_busy)
 		return;
-	if (message_is_inherited(message) || message->index_copy ||
-	    payload_keep(payload_of(message), channel, header)) {
+	if (message_is_inherited(message) || message->index_copy) {
+		close_without_giving_back(message);
+		return;
+	}
+	if (payload_keep(payload_of(message), channel, header)) {
+		channel->has_stranded_slot = true;
 		close_without_giving_back(message);
 		return;
 	}
@@ -265,8 +269,9 @@ int messages_give_up_a_slot(struct channel *channel)
 	     link = link->previous) {
 		struct message *message = LINKED(link, struct message);
 
-		if (!message->is_loan && !message->index_copy && !message_is_inherited(message))
-			return message->is_busy ? 1 : give_up_slot(message) ?: 1;
+		if (!message->is_loan && !message->is_busy && !message->index_copy &&
+		    !message_is_inherited(message))
+			return give_up_slot(message) ?: 1;
 	}
 	return 0;
 }

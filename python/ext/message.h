@@ -70,7 +70,7 @@ void message_drop(struct message *message, enum ending ending);
 PyObject *messages_prepare_fork(PyObject *module, PyObject *unused);
 /*
  * For a latest channel that has no slot to spare: an earlier message gives up its slot, but keeps its
- * bytes and stays open. Returns 1, or 0 if none has a slot.
+ * bytes and stays open. Returns 1, or 0 if none can.
  */
 int messages_give_up_a_slot(struct channel *channel);
 /* How a message ends that its consumer has not finished with. */

@@ -2,6 +2,8 @@
 /* Channel's methods that send, loan and receive messages. */
 #include "transfer.h"
 
+#include <unistd.h>
+
 #include "batch.h"
 #include "errors.h"
 #include "message.h"
@@ -38,15 +40,42 @@ struct receiving {
 	bool is_quick;
 };
 
+/*
+ * For a latest channel that has no slot to spare. Returns 0 if the receive should try again. Where no
+ * message in hand has the slot, another thread is taking or ending one, and needs the GIL to go on.
+ */
+static int make_way(struct channel *channel, int64_t timeout)
+{
+	const useconds_t pause_us = 200;
+	int freed = messages_give_up_a_slot(channel);
+
+	if (freed)
+		return freed < 0 ? RAISED : 0;
+	if (channel->has_stranded_slot)
+		return -EBUSY;
+	if (!timeout)
+		return -EAGAIN;
+	WITHOUT_GIL(usleep(pause_us));
+	return PyErr_CheckSignals() || channel_check(channel) ? RAISED : 0;
+}
+
 static int run_receive(const struct receiving *r, int64_t timeout)
 {
-	int count, freed;
+	int64_t deadline = timeout > 0 ? monotonic_ns() + timeout : 0;
 
-	do {
-		count = channel_run(r->channel, r->attempt, r->context, timeout, r->is_quick);
-		freed = count == -EBUSY ? messages_give_up_a_slot(r->channel) : 0;
-	} while (freed > 0);
-	return freed < 0 ? RAISED : count;
+	for (;;) {
+		int result = channel_run(r->channel, r->attempt, r->context, timeout, r->is_quick);
+
+		if (result != -EBUSY)
+			return result;
+		if (deadline) {
+			timeout = deadline - monotonic_ns();
+			timeout = Py_MAX(timeout, 0);
+		}
+		result = make_way(r->channel, timeout);
+		if (result)
+			return result;
+	}
 }
 
 static bool holds_every_slot(struct channel *channel)

@@ -510,6 +510,28 @@ def test_a_latest_viewer_with_a_frame_in_hand_is_woken_for_the_next(pool):
     assert [frame.value for frame in (first, second, asyncio.run(main()))] == [b"0", b"1", b"2"]
 
 
+def test_threads_that_share_a_latest_viewer_make_way_for_each_other(pool):
+    camera, viewer = pool.channel("l", 3, 8, "latest"), pool.channel("l")
+    viewer.join("consumer")
+
+    def watch():
+        seen = []
+        with contextlib.suppress(EOFError):
+            while True:
+                seen.append(int(bytes(viewer.receive(30))))
+        return seen
+
+    with ThreadPoolExecutor(3) as threads:
+        watchers = [threads.submit(watch) for _ in range(3)]
+        for number in range(20_000):
+            camera.send(b"%d" % number, timeout=30)
+            if number % 20 == 0:
+                os.sched_yield()
+        camera.end()
+    seen = [number for watcher in watchers for number in watcher.result()]
+    assert len(seen) == len(set(seen)) and max(seen) == 19_999
+
+
 def test_a_latest_viewer_s_loop_keeps_no_slot_from_the_next_viewer(pool):
     camera, viewers = pool.channel("l", 4, 8, "latest"), [pool.channel("l"), pool.channel("l")]
     frames = [None, None]

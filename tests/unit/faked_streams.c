@@ -257,6 +257,29 @@ TEST(a_dropped_message_outlives_a_fence_that_fails, ON_SHARED)
 	assert_slot_returns_only_after_the_kernel();
 }
 
+static bool always(const char *call)
+{
+	(void)call;
+	return true;
+}
+
+TEST(a_receive_sleeps_while_its_fences_keep_failing, ON_SHARED)
+{
+	struct gpushare_message message;
+	int calls;
+
+	connect_both(GPUSHARE_LATEST, 3, 64);
+	send_number(peer, 1);
+	message = hold_number(worker, 1);
+	calls = fake_calls(FAKE_CALLS);
+	ok(gpushare_channel_drop_message(worker, &message));
+	fake_fail_if(always);
+	gives(gpushare_channel_receive(worker, &message, 1, A_WHILE), -ETIMEDOUT);
+	fake_fail_if(NULL);
+	assert_true(fake_calls(FAKE_CALLS) - calls < 100);
+	disconnect();
+}
+
 static struct gpushare_message second_message;
 
 /* Runs inside the making of a fence, where another thread would find a slow one. */
