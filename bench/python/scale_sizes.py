@@ -117,10 +117,11 @@ SIZE_ROWS: dict[str, Callable[[Array], Call]] = {
     "send, receive": lambda source: partial(send_and_receive, channel_for(source), source),
     "loan, publish, receive": lambda source: partial(loan_and_receive, channel_for(source)),
     "array, pin": pin,
-    "array on the GPU": lambda source: lambda: make_like(source, 0).close(),
     "upload to the GPU": lambda source: partial(source.pin().upload, make_like(source, 0)),
     "download from the GPU": lambda source: partial(source.pin().download, make_like(source, 0)),
     "channel download, upload": through_channel,
+    # After the copies: for a while after any large free, the driver holds up each upload by 1 ms.
+    "array on the GPU": lambda source: lambda: make_like(source, 0).close(),
     "bytes(array)": lambda source: partial(bytes, source),
     "read_from": read_from_file,
     "write_to": lambda source: partial(write_to_file, source),
