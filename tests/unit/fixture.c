@@ -126,11 +126,15 @@ void audit(void)
 {
 	uint64_t end = 0, bytes = 0;
 	struct gpushare_pool_info info;
-	struct census census;
+	struct census census = { 0 };
 
 	assert_consistent(pool);
-	info = pool_info();
-	census = take_census();
+	/* The library's own thread may free a closed handle between the two views. */
+	do {
+		free(census.entries);
+		info = pool_info();
+		census = take_census();
+	} while (pool_info().objects != info.objects);
 	if (census.count)
 		qsort(census.entries, census.count, sizeof(*census.entries), by_offset);
 	for (size_t i = 0; i < census.count; i++) {
