@@ -4,6 +4,7 @@
 import os
 import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -63,3 +64,16 @@ def test_a_run_that_is_killed_ends_as_an_undisturbed_one(pool, tmp_path):
         checkpoint.restore({}, tmp_path / "all.safetensors")
     checkpoint.remove()
     assert pool.list() == []
+
+
+def test_ranks_and_their_forked_children_exit_cleanly(pool, tmp_path):
+    """A gloo thread that is left when Python finalizes can abort the process."""
+
+    def threads_left_in(rank):
+        script = Path(__file__).with_name("checkpoint_exit.py")
+        environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+        return int(run(sys.executable, script, tmp_path / "store", rank, env=environment))
+
+    with ThreadPoolExecutor(2) as ranks:
+        assert list(ranks.map(threads_left_in, "01")) == [0, 0]
+    assert Checkpoint("run").latest() == 2

@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: MIT
 """The ranks of torch.distributed, as far as they must agree on a checkpoint."""
 
+import atexit
+import ctypes
 import datetime
+import os
 import pickle
 import secrets
 import time
@@ -17,6 +20,18 @@ T = TypeVar("T")
 _TIMEOUT = datetime.timedelta(minutes=30)  # as for PyTorch's own gloo groups
 # By default group. With gloo, a rank need not wait for its GPU in order to talk to the others.
 _groups: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()
+
+
+def _abandon_groups_in_child() -> None:
+    """Freeing a group joins its threads, which a forked child does not have. So never free one."""
+    for group in _groups.values():
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(group))
+    _groups.clear()
+
+
+os.register_at_fork(after_in_child=_abandon_groups_in_child)
+# A group's thread takes the GIL to drop its last tensors, which aborts once Python is finalizing.
+atexit.register(_groups.clear)
 
 
 class Ranks:
