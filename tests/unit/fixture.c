@@ -186,7 +186,8 @@ void empty_pool(void)
 	info = pool_info();
 	assert_int_equal(info.objects, 0);
 	assert_int_equal(info.used, 0);
-	assert_int_equal(info.clients, 1);
+	/* A keeper counts as a client until it has taken office. */
+	eventually(pool_info().clients == 1);
 
 	/* A client may keep one empty slab until it closes the pool. */
 	ok(gpushare_pool_open_fd(gpushare_pool_fd(pool), &next_client));

@@ -285,6 +285,8 @@ MODES_TEST(a_child_gets_an_fd_of_its_own, 8, 64)
 	struct child child;
 
 	assert_true(gpushare_channel_fd(in, GPUSHARE_CONSUMER) >= 0);
+	/* A thread that is still starting may hold a sanitizer's lock, which the child would inherit. */
+	eventually(has_thread_named("gpushare-poll"));
 	hear(child = fork_child(poll_inherited, (long)in));
 	send_number(out, 0);
 	join(child);
