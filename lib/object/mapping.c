@@ -32,6 +32,7 @@ __attribute__((constructor)) static void add_fork_hook(void)
 	gs_fork_add_hook(&hook);
 }
 
+/* Pairs with gs_gpu_can_reach(). */
 static void note_gpu_can_reach(struct gs_mapping *mapping)
 {
 	has_used_gpu = true;
@@ -161,7 +162,6 @@ void gs_mapping_put(struct gs_mapping *mapping)
 	free(mapping);
 }
 
-/* Pairs with gs_gpu_can_reach(). */
 bool gs_mapping_is_pinned(const struct gs_mapping *mapping)
 {
 	return !mapping->extent.on_gpu && gs_gpu_can_reach(mapping) &&
